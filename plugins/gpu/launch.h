@@ -20,6 +20,7 @@ typedef struct gpu_target {
     uint32_t shared_bytes; /* the most that one block can have */
     gpu_matrix_units units;
     bool has_bf16;
+    bool allows_f16_sums; /* products of f16 may accumulate in f16, where that is faster */
     /* Products and attention use a kernel whose name starts with this, if one can do the work. */
     const char *preferred;
 } gpu_target;
@@ -107,6 +108,7 @@ typedef struct gpu_launch {
     int64_t blocks; /* below 2^31 once it is emitted */
     uint32_t threads;
     uint32_t shared_bytes;
+    uint32_t cluster; /* blocks in a cluster, which divide the grid; 0 for none */
     uint32_t tile_count;
     gpu_tiles tiles[3];
     gpu_arguments arguments;
@@ -119,7 +121,12 @@ typedef struct gpu_request {
     const ty_node *node;
     /* The start of each operand's tensor. These and the scratch are multiples of GPU_ALIGNMENT. */
     const uint64_t *addresses;
-    const int64_t *scalars;
+    /* The node as it was prepared, with the bounds of its extents and their `extent_scalar`. */
+    const ty_node *bounds;
+    const int64_t *scalars; /* NULL while the extents are their bounds */
+    /* A copy of each run's scalars in device memory; see gpu_scalar_address. */
+    uint64_t device_scalars;
+    uint64_t *out_read_on_device; /* bit i for scalar i; may be NULL */
     uint64_t scratch;
     uint64_t scratch_bytes;
     ty_status (*emit)(void *context, const gpu_launch *launch, ty_error *error);

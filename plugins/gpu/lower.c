@@ -54,6 +54,15 @@ bool gpu_take_scratch(gpu_lowering *lowering, uint64_t bytes, uint64_t *out_addr
     return true;
 }
 
+uint64_t gpu_scalar_address(gpu_lowering *lowering, uint32_t scalar) {
+    const gpu_request *request = lowering->request;
+    /* The last bit stands for all later scalars, so one of them cannot clear it. */
+    if (request->out_read_on_device != NULL && scalar < 63) {
+        *request->out_read_on_device |= UINT64_C(1) << scalar;
+    }
+    return request->device_scalars + scalar * sizeof(int64_t);
+}
+
 bool gpu_is_preferred(const gpu_target *target, const char *name) {
     const char *prefix = target->preferred;
     return prefix != NULL && prefix[0] != '\0' && strncmp(name, prefix, strlen(prefix)) == 0;
@@ -159,8 +168,11 @@ ty_status gpu_lower_fft_scale(const gpu_request *request, ty_error *error) {
 
 ty_status gpu_supports(const gpu_target *target, const ty_node *node, ty_support *support) {
     static const uint64_t addresses[TY_MAX_INPUTS + TY_MAX_OUTPUTS];
-    gpu_request request = {
-        .target = target, .node = node, .addresses = addresses, .scratch_bytes = INT64_MAX};
+    gpu_request request = {.target = target,
+                           .node = node,
+                           .bounds = node,
+                           .addresses = addresses,
+                           .scratch_bytes = INT64_MAX};
     gpu_lowering lowering;
     ty_error error;
     ty_status status = lowering_init(&lowering, &request, &error);

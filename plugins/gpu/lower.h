@@ -21,6 +21,10 @@ typedef struct gpu_lowering {
    for other kernels than their bounds did. */
 bool gpu_take_scratch(gpu_lowering *lowering, uint64_t bytes, uint64_t *out_address);
 uint64_t gpu_scratch_left(const gpu_lowering *lowering);
+/* Where kernels find a run-time scalar, counted from 0, as an i64. They may read it before
+   await_inputs. Asking promises that the node's launches are right for every value of it, so the
+   node is not lowered again, and its graph is not updated, when it changes. */
+uint64_t gpu_scalar_address(gpu_lowering *lowering, uint32_t scalar);
 /* Whether the target asks for this kernel by name. */
 bool gpu_is_preferred(const gpu_target *target, const char *name);
 
