@@ -19,8 +19,10 @@ typedef struct gpu_target {
     uint32_t processors;
     uint32_t shared_bytes; /* the most that one block can have */
     gpu_matrix_units units;
+    bool has_wave_matrices; /* AMD's MFMA or WMMA; `units` is then none */
     bool has_bf16;
-    bool allows_f16_sums; /* products of f16 may accumulate in f16, where that is faster */
+    bool allows_f16_sums;  /* products of f16 may accumulate in f16, where that is faster */
+    uint32_t most_threads; /* in one launch; 0 if only blocks are limited */
     /* Products and attention use a kernel whose name starts with this, if one can do the work. */
     const char *preferred;
 } gpu_target;
@@ -105,7 +107,8 @@ typedef union gpu_arguments {
 
 typedef struct gpu_launch {
     gpu_kernel kernel;
-    int64_t blocks; /* below 2^31 once it is emitted */
+    int64_t blocks;       /* below 2^31 once it is emitted */
+    uint32_t first_block; /* of this part, where `most_threads` has cut the launch */
     uint32_t threads;
     uint32_t shared_bytes;
     uint32_t cluster; /* blocks in a cluster, which divide the grid; 0 for none */

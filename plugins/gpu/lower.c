@@ -85,6 +85,17 @@ void gpu_launch_init_typed(gpu_launch *launch, const char *name, ty_dtype dtype)
     launch->kernel.constants[GPU_TYPE_0] = dtype;
 }
 
+static ty_status emit_in_parts(gpu_lowering *lowering, const gpu_launch *launch, int64_t most) {
+    const gpu_request *request = lowering->request;
+    gpu_launch part = *launch;
+    for (int64_t first = 0; first < launch->blocks; first += most) {
+        part.first_block = (uint32_t)first;
+        part.blocks = gpu_least(launch->blocks - first, most);
+        TY_TRY(request->emit(request->context, &part, lowering->error));
+    }
+    return TY_OK;
+}
+
 ty_status gpu_emit(gpu_lowering *lowering, const gpu_launch *launch) {
     const gpu_request *request = lowering->request;
     if (launch->blocks > INT32_MAX) {
@@ -97,6 +108,10 @@ ty_status gpu_emit(gpu_lowering *lowering, const gpu_launch *launch) {
     }
     if (request->emit == NULL || launch->blocks == 0) {
         return TY_OK;
+    }
+    int64_t most = lowering->target->most_threads / launch->threads;
+    if (most != 0 && launch->blocks > most) {
+        return emit_in_parts(lowering, launch, most);
     }
     return request->emit(request->context, launch, lowering->error);
 }

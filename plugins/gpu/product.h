@@ -25,5 +25,8 @@ ty_status gpu_try_tensor_product(gpu_lowering *lowering, bool *out_done);
 /* Chooses tiles for `shape`, which has all but its tiling filled in, and emits the launches. */
 ty_status gpu_emit_tensor_product(gpu_lowering *lowering, const gpu_tensor_arguments *shape,
                                   ty_dtype dtype, bool windowed);
+/* The same for AMD's matrix instructions. */
+ty_status gpu_emit_wave_product(gpu_lowering *lowering, const gpu_tensor_arguments *shape,
+                                ty_dtype dtype, bool windowed);
 
 #endif

@@ -245,7 +245,8 @@ static bool suits_tensor_cores(const gpu_lowering *lowering) {
     bool is_matmul = node->op == TY_OP_MATMUL;
     int64_t columns = output->shape[is_matmul ? output->rank - 1 : 1];
     bool suits =
-        lowering->target->units != GPU_UNITS_NONE && gpu_is_half(lowering->inputs[RIGHT].dtype) &&
+        (lowering->target->units != GPU_UNITS_NONE || lowering->target->has_wave_matrices) &&
+        gpu_is_half(lowering->inputs[RIGHT].dtype) &&
         !gpu_is_preferred(lowering->target, "tiled_product_64") &&
         !gpu_is_preferred(lowering->target, "tiled_product_128") &&
         (is_matmul ||

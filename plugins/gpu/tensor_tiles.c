@@ -177,6 +177,9 @@ static void arrange_hopper(const gpu_target *target, gpu_launch *launch, const t
 
 ty_status gpu_emit_tensor_product(gpu_lowering *lowering, const gpu_tensor_arguments *shape,
                                   ty_dtype dtype, bool windowed) {
+    if (lowering->target->has_wave_matrices) {
+        return gpu_emit_wave_product(lowering, shape, dtype, windowed);
+    }
     tile_choice choice = choose_tile(lowering, shape, windowed);
     const tile_shape *tile = choice.tile;
     gpu_launch launch;

@@ -6,6 +6,7 @@ KERNEL(GPU_BLOCK)
 elementwise(ARGUMENTS(gpu_elementwise_arguments) arguments, ARGUMENTS(gpu_program_words)) {
     uint32_t groups = constant<GPU_KIND>();
     int64_t first = int64_t(blockIdx.x) * (GPU_BLOCK * groups) + threadIdx.x;
+    program_runner program;
     await_inputs();
     UNROLL for (uint32_t group = 0; group < GPU_ELEMENTWISE_GROUPS; group++) {
         int64_t index = first + group * GPU_BLOCK;
@@ -15,10 +16,10 @@ elementwise(ARGUMENTS(gpu_elementwise_arguments) arguments, ARGUMENTS(gpu_progra
             row = index;
             column = split(row, arguments.vectors);
         }
-        program_load(group, row, column * constant<GPU_WIDTH>(), index < arguments.count);
+        program.load(group, row, column * constant<GPU_WIDTH>(), index < arguments.count);
     }
     UNROLL for (uint32_t group = 0; group < GPU_ELEMENTWISE_GROUPS; group++) {
-        program_store(group);
+        program.store(group);
     }
 }
 
@@ -32,7 +33,8 @@ finish_product(ARGUMENTS(gpu_elementwise_arguments) arguments, ARGUMENTS(gpu_pro
     if (index >= arguments.count) {
         return;
     }
-    program_load(0, row, column * GPU_VECTOR, true);
+    program_runner program;
+    program.load(0, row, column * GPU_VECTOR, true);
     float4 sums[2] = {};
     _Pragma("unroll 8") for (int part = 0; part < int(arguments.splits); part++) {
         const float4 *partial = global<float4>(arguments.partials);
@@ -44,7 +46,7 @@ finish_product(ARGUMENTS(gpu_elementwise_arguments) arguments, ARGUMENTS(gpu_pro
             sums[half].w += values.w;
         }
     }
-    program_store(0, sums[0], sums[1]);
+    program.store(0, sums[0], sums[1]);
 }
 
 /* A block turns one 64 x 64 tile, of elements of up to 8 bytes, through shared memory. */

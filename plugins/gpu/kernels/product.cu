@@ -89,7 +89,8 @@ template <class T> DEVICE void direct_product(const gpu_product_arguments &argum
     locate(arguments.batches, batch, at);
     row_place place;
     place.find(arguments, row);
-    program_load(0, batch * arguments.batch_rows + row, batch * arguments.batch_columns + column,
+    program_runner program;
+    program.load(0, batch * arguments.batch_rows + row, batch * arguments.batch_columns + column,
                  true);
     T sum = 0;
     NO_UNROLL for (int64_t step = 0; step < arguments.depth; step++) {
@@ -101,7 +102,7 @@ template <class T> DEVICE void direct_product(const gpu_product_arguments &argum
                            at[1] + depth.right + column * arguments.right_column);
         }
     }
-    program_store(0, sum);
+    program.store(0, sum);
 }
 
 #define PRODUCT_KERNEL(name, ...)                                                                  \
@@ -204,6 +205,7 @@ template <int Quads> DEVICE void tiled_product(const gpu_product_arguments &argu
 
     NO_UNROLL for (int patch = 0; patch < Quads * Quads; patch++) {
         int64_t column = first_column + patch % Quads * 64 + x;
+        program_runner program;
         float4 results[4];
         UNROLL for (int line = 0; line < 4; line++) {
             UNROLL for (int each = 0; each < Quads * Quads; each++) {
@@ -216,7 +218,7 @@ template <int Quads> DEVICE void tiled_product(const gpu_product_arguments &argu
             bool valid = row < arguments.rows.extent && column < arguments.columns.extent;
             row += batch * arguments.batch_rows;
             if (!has(GPU_PRODUCT_SPLIT)) {
-                program_load(line, row, batch * arguments.batch_columns + column, valid);
+                program.load(line, row, batch * arguments.batch_columns + column, valid);
             } else if (valid) {
                 row += part * arguments.batches.count * arguments.rows.extent;
                 *global<float4>(arguments.partials +
@@ -224,7 +226,7 @@ template <int Quads> DEVICE void tiled_product(const gpu_product_arguments &argu
             }
         }
         UNROLL for (int line = 0; line < 4; line++) {
-            program_store(line, results[line]);
+            program.store(line, results[line]);
         }
     }
 }

@@ -79,6 +79,17 @@ DEVICE void program_store(int group, float4 low, float4 high) {
                       "f"(low.z), "f"(low.w), "f"(high.x), "f"(high.y), "f"(high.z), "f"(high.w));
 }
 
+/* How portable kernels run a program. A vendor that interprets it keeps each group's place here. */
+struct program_runner {
+    METHOD void load(int group, int64_t row, int64_t column, bool valid) {
+        program_load(group, row, column, valid);
+    }
+
+    template <class... Results> METHOD void store(int group, Results... results) {
+        program_store(group, results...);
+    }
+};
+
 DEVICE float f16_to_float(uint16_t bits) {
     float value;
     asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
