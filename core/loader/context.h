@@ -5,6 +5,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 #include <tensoryard/context.h>
+#include <tensoryard/exchange.h>
 #include <tensoryard/kit.h>
 
 /* A plugin that loaded and found devices. The tables are copies, widened to our own struct sizes
@@ -16,6 +17,7 @@ typedef struct ty_backend {
     ty_device_api device_api;
     ty_packing_extension packing;
     ty_peer_extension peer;
+    ty_exchange_extension exchange;
     ty_pinning_extension pinning;
     ty_timestamps_extension timestamps;
     ty_counters_extension counters;

@@ -154,6 +154,7 @@ static void take_extension(const ty_backend *backend, const char *name, void *ta
 static void take_extensions(ty_backend *backend) {
     take_extension(backend, TY_EXTENSION_PACKING, &backend->packing, sizeof backend->packing);
     take_extension(backend, TY_EXTENSION_PEER, &backend->peer, sizeof backend->peer);
+    take_extension(backend, TY_EXTENSION_EXCHANGE, &backend->exchange, sizeof backend->exchange);
     take_extension(backend, TY_EXTENSION_PINNING, &backend->pinning, sizeof backend->pinning);
     take_extension(backend, TY_EXTENSION_TIMESTAMPS, &backend->timestamps,
                    sizeof backend->timestamps);
@@ -163,6 +164,9 @@ static void take_extensions(ty_backend *backend) {
     }
     if (backend->peer.bandwidth == NULL || backend->peer.copy == NULL) {
         backend->peer = (ty_peer_extension){0};
+    }
+    if (backend->exchange.supports == NULL || backend->exchange.exchange == NULL) {
+        backend->exchange = (ty_exchange_extension){0};
     }
     if (backend->pinning.pin == NULL || backend->pinning.unpin == NULL) {
         backend->pinning = (ty_pinning_extension){0};

@@ -74,6 +74,14 @@ ty_work_op ty_transfer_op(ty_attempt *attempt, uint32_t source, uint32_t target,
     };
 }
 
+uint32_t ty_transfers_of(const ty_work_op *op, const ty_work_op **out_transfers) {
+    *out_transfers = op->exchange != NULL ? op->exchange->copies : op;
+    if (op->exchange != NULL) {
+        return op->member == 0 ? op->exchange->copy_count : 0;
+    }
+    return op->node == NULL;
+}
+
 void ty_sort_ops(ty_attempt *attempt, const uint32_t *ranks) {
     uint32_t count = attempt->op_count;
     bool sorted = true;
@@ -115,6 +123,16 @@ bool ty_attempt_run(ty_attempt *attempt) {
     return true;
 }
 
+static void renumber_uses(const ty_work_op *op, const uint32_t *numbers) {
+    for (uint32_t k = 0; k < op->use_count; k++) {
+        op->uses[k] = numbers[op->uses[k]];
+    }
+    for (uint32_t i = 0; op->exchange != NULL && op->member == 0 && i < op->exchange->copy_count;
+         i++) {
+        renumber_uses(&op->exchange->copies[i], numbers);
+    }
+}
+
 /* Those that no op uses are chunks that nothing reads, or shards of the caller's that the graph
  * ignores. */
 static void drop_unused_storages(ty_attempt *attempt) {
@@ -129,9 +147,7 @@ static void drop_unused_storages(ty_attempt *attempt) {
         }
     }
     for (uint32_t i = 0; count < attempt->storage_count && i < attempt->op_count; i++) {
-        for (uint32_t k = 0; k < attempt->ops[i].use_count; k++) {
-            attempt->ops[i].uses[k] = numbers[attempt->ops[i].uses[k]];
-        }
+        renumber_uses(&attempt->ops[i], numbers);
     }
     attempt->storage_count = count;
 }

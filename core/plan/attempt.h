@@ -3,6 +3,7 @@
      lower.c    nodes become parts that their devices accept: decomposed, sharded and chunked
      realise.c  parts become ops on storage, with the copies and transfers between them
      order.c    ops are ordered so that chains of chunks run depth first
+     exchange.c the peer copies that serve one node become one collective call
      offload.c  weights and activations that do not fit wait on the host
      prefetch.c uploads move ahead of the compute that needs them
      lanes.c    ops get streams and predicted times
@@ -68,7 +69,13 @@ typedef struct ty_work_storage {
 
 enum { TY_SOURCE, TY_TARGET }; /* the uses of a transfer */
 
-/* A node on storage, or a transfer. */
+typedef struct ty_work_exchange {
+    struct ty_work_op *copies;
+    uint32_t copy_count;
+    uint32_t member_count;
+} ty_work_exchange;
+
+/* A node on storage, a transfer, or a member of an exchange. Members stay consecutive. */
 typedef struct ty_work_op {
     ty_step_kind kind;
     uint32_t place;
@@ -82,6 +89,8 @@ typedef struct ty_work_op {
     uint64_t source_offset;
     uint64_t target_offset;
     uint64_t bytes;
+    ty_work_exchange *exchange;
+    uint32_t member;
     uint32_t report_entry; /* 1 + its entry of the plan's transfers; 0 if it has none */
     double seconds;
     bool lazy;  /* it runs when something needs its result, not in the graph's order */
@@ -156,6 +165,8 @@ static inline ty_operand *ty_edit_operands(ty_node *node) {
 /* A transfer of bytes between storages in two memories with a link between them. */
 ty_work_op ty_transfer_op(ty_attempt *attempt, uint32_t source, uint32_t target, uint64_t bytes,
                           uint32_t origin);
+/* The transfers that an op stands for: none, itself, or for a first member its exchange's. */
+uint32_t ty_transfers_of(const ty_work_op *op, const ty_work_op **out_transfers);
 /* Whether a transfer is too short to be worth a stream of its own. */
 bool ty_transfer_is_brief(const ty_attempt *attempt, const ty_work_op *op);
 /* Sorts the ops by rank, from 0 to op_count + 1, keeping the order of equals. */
@@ -170,6 +181,7 @@ uint64_t ty_fixed_bytes(const ty_attempt *attempt, uint32_t place);
 void ty_lower_graph(ty_attempt *attempt);
 void ty_realise(ty_attempt *attempt);
 void ty_order(ty_attempt *attempt);
+void ty_join_exchanges(ty_attempt *attempt);
 void ty_offload(ty_attempt *attempt);
 void ty_prefetch(ty_attempt *attempt);
 void ty_assign_lanes(ty_attempt *attempt);

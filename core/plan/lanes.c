@@ -1,8 +1,8 @@
 /* Giving each op a stream and a predicted start, by simulating the run.
 
-   Stream 0 computes. Transfers use the last streams, unless they are brief. An op moves to another
-   stream only to run beside an independent branch, and only if that saves far more than the extra
-   submissions cost. */
+   Stream 0 computes and exchanges. Transfers use the last streams, unless they are brief. An op
+   moves to another stream only to run beside an independent branch, and only if that saves far more
+   than the extra submissions cost. */
 #include "plan/attempt.h"
 
 #include <math.h>
@@ -75,6 +75,18 @@ static void choose_compute_stream(simulation *run, ty_work_op *op, double ready,
     }
 }
 
+/* An exchange starts when its last member is ready. */
+static double meeting_time(const simulation *run, const ty_work_op *first) {
+    double time = 0;
+    for (const ty_work_op *op = first; op < first + first->exchange->member_count; op++) {
+        time = fmax(time, run->timelines[op->place].free_at[0]);
+        for (uint32_t k = 0; k < op->read_count; k++) {
+            time = fmax(time, run->ready_at[op->uses[k]]);
+        }
+    }
+    return time;
+}
+
 static void simulate_op(simulation *run, uint32_t position) {
     ty_attempt *attempt = run->attempt;
     ty_work_op *op = &attempt->ops[position];
@@ -91,6 +103,8 @@ static void simulate_op(simulation *run, uint32_t position) {
     if (op->node != NULL) {
         bool continues = latest != NULL && latest->node != NULL && latest->place == op->place;
         choose_compute_stream(run, op, ready, continues ? latest->stream : 0);
+    } else if (op->exchange != NULL) {
+        op->start = op->member == 0 ? meeting_time(run, op) : op[-1].start;
     } else {
         op->stream = transfer_stream(attempt, op, line->stream_count);
         op->start = fmax(ready, line->free_at[op->stream]);
@@ -99,7 +113,8 @@ static void simulate_op(simulation *run, uint32_t position) {
             op->start = fmax(op->start, attempt->ops[line->main_ops[line->main_count - 1]].start);
         }
     }
-    bool joins = latest != NULL && (latest->place != op->place || latest->stream != op->stream);
+    bool joins = latest != NULL && (latest->place != op->place || latest->stream != op->stream ||
+                                    latest->exchange != NULL);
     if (op->node != NULL && (joins || line->free_at[op->stream] == 0)) {
         op->start += attempt->planner->sites[op->place].traits.partition_cost;
     }

@@ -85,7 +85,7 @@ static void move_transfers(ty_attempt *attempt) {
         ty_work_op *op = &attempt->ops[i];
         ty_storage_kind source = attempt->storages[op->uses[TY_SOURCE]].public.kind;
         bool brief = op->node == NULL && ty_transfer_is_brief(attempt, op);
-        ranks[i] = i + 1;
+        ranks[i] = i + 1 - op->member;
         if (brief && op->kind == TY_STEP_UPLOAD && source == TY_STORAGE_INPUT &&
             attempt->storages[op->uses[TY_TARGET]].public.kind == TY_STORAGE_ARENA) {
             ranks[i] = 0;
@@ -106,6 +106,7 @@ static void move_transfers(ty_attempt *attempt) {
 void ty_order(ty_attempt *attempt) {
     order_by_demand(attempt);
     if (!attempt->tight) {
+        ty_join_exchanges(attempt);
         move_transfers(attempt);
     }
 }

@@ -87,8 +87,18 @@ typedef enum ty_step_kind {
     TY_STEP_LAUNCH,   /* a partition */
     TY_STEP_UPLOAD,   /* from host memory to this place */
     TY_STEP_DOWNLOAD, /* from this place to host memory */
-    TY_STEP_PEER      /* from a peer to this place */
+    TY_STEP_PEER,     /* from a peer to this place */
+    TY_STEP_EXCHANGE  /* this place's part in many copies among peers */
 } ty_step_kind;
+
+/* Storages, and byte offsets into them. */
+typedef struct ty_planned_copy {
+    uint32_t source;
+    uint32_t target;
+    uint64_t source_offset;
+    uint64_t target_offset;
+    uint64_t bytes;
+} ty_planned_copy;
 
 /* One submission to a stream. The host has one stream. */
 typedef struct ty_step {
@@ -100,11 +110,12 @@ typedef struct ty_step {
     uint32_t first_op; /* of a launch */
     uint32_t op_count;
 
-    uint32_t source; /* of the others: storages, and byte offsets into them */
-    uint32_t target;
-    uint64_t source_offset;
-    uint64_t target_offset;
-    uint64_t bytes;
+    uint32_t first_copy; /* of the others: one, or all of the exchange's */
+    uint32_t copy_count;
+    uint64_t bytes; /* those that arrive, in an exchange */
+    /* The steps of an exchange are consecutive, and are submitted together. */
+    uint32_t member;
+    uint32_t member_count;
 
     /* Earlier steps of this run, on other streams, that must be complete first. */
     const uint32_t *waits;
@@ -143,6 +154,7 @@ struct ty_plan {
     ty_planned_weight *weights; /* those of one constant are next to each other */
     ty_planned_state *states;
     ty_planned_op *ops;
+    ty_planned_copy *copies;
     ty_step *steps; /* submitting them in this order never waits on later work */
     uint32_t place_count;
     uint32_t storage_count;
@@ -150,6 +162,7 @@ struct ty_plan {
     uint32_t weight_count;
     uint32_t state_count;
     uint32_t op_count;
+    uint32_t copy_count;
     uint32_t step_count;
 
     /* What is reported. `nodes` has an entry for each node of the flat graph, and `devices` one for

@@ -68,6 +68,9 @@ static void prefetch_on(ty_attempt *attempt, uint32_t place, const uint32_t *wri
             position--;
             live[position] += position < target->first ? bytes : 0;
         }
+        while (attempt->ops[position].member > 0) {
+            position++;
+        }
         target->first = TY_MIN(target->first, position);
         ranks[i] = position;
         earliest = position;

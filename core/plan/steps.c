@@ -9,17 +9,25 @@ typedef struct open_step {
 
 static uint32_t add_step(ty_attempt *attempt, const ty_work_op *op) {
     ty_plan *plan = &attempt->plan;
+    const ty_work_op *copies = NULL;
+    uint32_t copy_count = ty_transfers_of(op, &copies);
+    for (const ty_work_op *copy = copies; copy < copies + copy_count; copy++) {
+        *TY_PUSH(&attempt->keep, plan->copies, plan->copy_count) =
+            (ty_planned_copy){copy->uses[TY_SOURCE], copy->uses[TY_TARGET], copy->source_offset,
+                              copy->target_offset, copy->bytes};
+    }
+    copy_count = op->exchange != NULL ? op->exchange->copy_count : copy_count;
     *TY_PUSH(&attempt->keep, plan->steps, plan->step_count) = (ty_step){
         .kind = op->kind,
         .place = op->place,
         .stream = op->stream,
         .name =
             op->node != NULL ? op->node->name : attempt->storages[op->uses[TY_SOURCE]].public.name,
-        .source = op->node == NULL ? op->uses[TY_SOURCE] : 0,
-        .target = op->node == NULL ? op->uses[TY_TARGET] : 0,
-        .source_offset = op->source_offset,
-        .target_offset = op->target_offset,
+        .first_copy = plan->copy_count - copy_count,
+        .copy_count = copy_count,
         .bytes = op->bytes,
+        .member = op->member,
+        .member_count = op->exchange != NULL ? op->exchange->member_count : 0,
     };
     attempt->figures[op->place].partitions += op->node != NULL;
     return plan->step_count - 1;

@@ -75,9 +75,12 @@ static void list_nodes(ty_attempt *attempt) {
 static void list_transfers(ty_attempt *attempt) {
     ty_plan *plan = &attempt->plan;
     for (uint32_t i = 0; i < attempt->op_count; i++) {
-        const ty_work_op *op = &attempt->ops[i];
-        if (op->report_entry != 0) {
-            plan->transfers[op->report_entry - 1].bytes += op->bytes;
+        const ty_work_op *copies = NULL;
+        uint32_t copy_count = ty_transfers_of(&attempt->ops[i], &copies);
+        for (const ty_work_op *copy = copies; copy < copies + copy_count; copy++) {
+            if (copy->report_entry != 0) {
+                plan->transfers[copy->report_entry - 1].bytes += copy->bytes;
+            }
         }
     }
     uint32_t count = 0;

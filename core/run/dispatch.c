@@ -23,6 +23,7 @@ typedef struct issue {
     const ty_run *run;
     const ty_step *step;
     const ty_prepared_step *prepared;
+    uint64_t begin; /* while tracing */
 } issue;
 
 /* Waits for another thread to issue a step. 0 if it never will. */
@@ -132,34 +133,83 @@ static ty_status copy(const issue *now, uint64_t *out_ticket, ty_error *error) {
                              step->bytes, out_ticket, error);
     }
     const ty_plan *plan = now->run->prepared->plan;
-    return ty_queue_copy_peer(queue, target,
-                              ty_place_driver(plan, plan->storages[step->source].place), source,
-                              step->bytes, out_ticket, error);
+    uint32_t from = plan->storages[plan->copies[step->first_copy].source].place;
+    return ty_queue_copy_peer(queue, target, ty_place_driver(plan, from), source, step->bytes,
+                              out_ticket, error);
+}
+
+/* Makes the tickets of consecutive steps known. */
+static ty_status publish(const issue *now, uint32_t first, const uint64_t *tickets, uint32_t count,
+                         ty_error *error) {
+    const ty_run *run = now->run;
+    for (uint32_t i = 0; i < count; i++) {
+        if (tickets[i] == 0) {
+            return ty_fail(error, TY_DEVICE_ERROR, "%s accepted work, but gave it no ticket",
+                           run->prepared->steps[first + i].lane->pool->driver->name);
+        }
+    }
+    for (uint32_t i = 0; i < count; i++) {
+        if (run->traced) {
+            run->frame->times[2 * (first + i)] = now->begin;
+            run->frame->times[2 * (first + i) + 1] = ty_now();
+        }
+        atomic_store_explicit(&run->frame->tickets[first + i], tickets[i], memory_order_release);
+    }
+    if (run->threaded && (now->prepared->awaited || count > 1)) {
+        pthread_mutex_lock(&now->executor->lock);
+        pthread_cond_broadcast(&now->executor->progress);
+        pthread_mutex_unlock(&now->executor->lock);
+    }
+    return TY_OK;
+}
+
+/* The last member to arrive submits for all, and the others add nothing to their streams till then.
+ */
+static ty_status join_exchange(const issue *now, uint32_t index, ty_error *error) {
+    const ty_run *run = now->run;
+    const ty_step *step = now->step;
+    uint32_t first = index - step->member;
+    uint32_t arrived =
+        run->threaded ? atomic_fetch_add(&run->frame->arrivals[first], 1) : step->member;
+    if (arrived + 1 < step->member_count) {
+        return !run->threaded || ticket_of(now, run, index) != 0
+                   ? TY_OK
+                   : ty_fail(error, TY_CANCELLED, "an earlier step failed");
+    }
+    const ty_prepared_exchange *exchange = now->prepared->exchange;
+    for (size_t i = 0; i < step->copy_count; i++) {
+        exchange->copies[i].source = address_of(&now->prepared->locations[2 * i], run->frame);
+        exchange->copies[i].target = address_of(&now->prepared->locations[2 * i + 1], run->frame);
+    }
+    for (uint32_t i = 0; i < step->member_count; i++) {
+        exchange->queues[i] = run->prepared->steps[first + i].lane->queue;
+        exchange->streams[i] = exchange->queues[i]->stream;
+        exchange->tickets[i] = 0;
+    }
+    ty_exchange arguments = {
+        .struct_size = sizeof arguments,
+        .member_count = step->member_count,
+        .copy_count = step->copy_count,
+        .streams = exchange->streams,
+        .copies = exchange->copies,
+    };
+    TY_TRY(ty_queues_exchange(exchange->queues, &arguments, exchange->tickets, error));
+    return publish(now, first, exchange->tickets, step->member_count, error);
 }
 
 static ty_status issue_step(ty_executor *executor, const ty_run *run, uint32_t index,
                             ty_error *error) {
-    issue now = {executor, run, &run->prepared->plan->steps[index], &run->prepared->steps[index]};
+    issue now = {executor, run, &run->prepared->plan->steps[index], &run->prepared->steps[index],
+                 0};
     TY_TRY(order_step(&now, error));
-    uint64_t begin = run->traced ? ty_now() : 0;
+    now.begin = run->traced ? ty_now() : 0;
+    if (now.step->kind == TY_STEP_EXCHANGE) {
+        return join_exchange(&now, index, error);
+    }
     uint64_t ticket = 0;
     TY_TRY(now.step->kind == TY_STEP_LAUNCH ? launch(&now, &ticket, error)
                                             : copy(&now, &ticket, error));
-    if (ticket == 0) {
-        return ty_fail(error, TY_DEVICE_ERROR, "%s accepted work, but gave it no ticket",
-                       now.prepared->lane->pool->driver->name);
-    }
-    if (run->traced) {
-        run->frame->times[2 * index] = begin;
-        run->frame->times[2 * index + 1] = ty_now();
-    }
-    atomic_store_explicit(&run->frame->tickets[index], ticket, memory_order_release);
-    if (run->threaded && now.prepared->awaited) {
-        pthread_mutex_lock(&executor->lock);
-        pthread_cond_broadcast(&executor->progress);
-        pthread_mutex_unlock(&executor->lock);
-    }
-    return TY_OK;
+    return publish(&now, index, &ticket, 1, error);
 }
 
 void ty_dispatch(ty_executor *executor, const ty_run *run, const ty_stream_pool *pool) {
@@ -221,6 +271,7 @@ void ty_dispatchers_give(ty_executor *executor, ty_run *run) {
     const ty_prepared *prepared = run->prepared;
     for (uint32_t i = 0; i < prepared->plan->step_count; i++) {
         atomic_store_explicit(&run->frame->tickets[i], 0, memory_order_relaxed);
+        atomic_store_explicit(&run->frame->arrivals[i], 0, memory_order_relaxed);
     }
     pthread_mutex_lock(&executor->lock);
     run->dispatchers = prepared->pool_count;

@@ -414,6 +414,22 @@ ty_status ty_queue_copy_peer(ty_queue *queue, ty_address target, ty_driver *sour
     return end_queue_call(queue, source_driver, status, out_ticket, "copying from a peer", error);
 }
 
+ty_status ty_queues_exchange(ty_queue *const *queues, const ty_exchange *exchange,
+                             uint64_t *out_tickets, ty_error *error) {
+    for (uint32_t i = 0; i < exchange->member_count; i++) {
+        pthread_mutex_lock(queues[i]->calls);
+    }
+    uint32_t failed = 0;
+    ty_status status =
+        queues[0]->driver->backend->exchange.exchange(exchange, out_tickets, &failed, error);
+    for (uint32_t i = 0; i < exchange->member_count; i++) {
+        queues[i]->last_ticket = status == TY_OK ? out_tickets[i] : queues[i]->last_ticket;
+        pthread_mutex_unlock(queues[i]->calls);
+    }
+    failed = failed < exchange->member_count ? failed : 0;
+    return outcome(queues[failed]->driver, status, "exchanging", error);
+}
+
 ty_status ty_queue_wait(ty_queue *queue, ty_queue *other, uint64_t ticket, ty_error *error) {
     if (queue == other) {
         return TY_OK;

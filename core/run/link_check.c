@@ -111,10 +111,10 @@ static ty_status fill_source(check *now, ty_error *error) {
 }
 
 /* The target starts as the complement of what is sent, so a copy that does nothing fails too. */
-static ty_status try_link(check *now, const ty_step *step, ty_error *error) {
+static ty_status try_link(check *now, const ty_planned_copy *copy, ty_error *error) {
     link_end *target = &now->target;
-    TY_TRY(find_end(now, step->source, step->source_offset, &now->source, error));
-    TY_TRY(find_end(now, step->target, step->target_offset, &now->target, error));
+    TY_TRY(find_end(now, copy->source, copy->source_offset, &now->source, error));
+    TY_TRY(find_end(now, copy->target, copy->target_offset, &now->target, error));
     TY_TRY(fill_source(now, error));
     for (uint64_t i = 0; i < now->bytes; i++) {
         now->received[i] = (uint8_t)~now->sent[i];
@@ -129,34 +129,39 @@ static ty_status try_link(check *now, const ty_step *step, ty_error *error) {
     return put_back(now, target, error);
 }
 
+static const ty_core_device *device_of(const ty_plan *plan, uint32_t storage) {
+    const ty_core_device *device = plan->places[plan->storages[storage].place].device;
+    return ty_driver_of(device)->host_memory ? NULL : device;
+}
+
 /* Of the copies over the same link as `first`: the longest from the arena, or else the longest. */
-static const ty_step *best_step(const ty_plan *plan, const ty_step *first) {
-    const ty_step *best = first;
-    for (const ty_step *step = first; step < plan->steps + plan->step_count; step++) {
-        if (step->kind != TY_STEP_PEER || step->place != first->place ||
-            plan->storages[step->source].place != plan->storages[first->source].place) {
+static const ty_planned_copy *best_copy(const ty_plan *plan, const ty_planned_copy *first) {
+    const ty_planned_copy *best = first;
+    for (const ty_planned_copy *copy = first; copy < plan->copies + plan->copy_count; copy++) {
+        if (plan->storages[copy->source].place != plan->storages[first->source].place ||
+            plan->storages[copy->target].place != plan->storages[first->target].place) {
             continue;
         }
-        bool spare = plan->storages[step->source].kind == TY_STORAGE_ARENA;
+        bool spare = plan->storages[copy->source].kind == TY_STORAGE_ARENA;
         bool best_spare = plan->storages[best->source].kind == TY_STORAGE_ARENA;
-        if (spare != best_spare ? spare : step->bytes > best->bytes) {
-            best = step;
+        if (spare != best_spare ? spare : copy->bytes > best->bytes) {
+            best = copy;
         }
     }
     return best;
 }
 
-static ty_status check_link(ty_preparation *attempt, const ty_step *step, uint8_t *space,
+static ty_status check_link(ty_preparation *attempt, const ty_planned_copy *copy, uint8_t *space,
                             ty_error *error) {
     check now = {
         .attempt = attempt,
-        .bytes = step->bytes < CHECK_BYTES ? step->bytes : CHECK_BYTES,
+        .bytes = copy->bytes < CHECK_BYTES ? copy->bytes : CHECK_BYTES,
         .sent = space,
         .received = space + CHECK_BYTES,
         .source.kept = space + 2 * CHECK_BYTES,
         .target.kept = space + 3 * CHECK_BYTES,
     };
-    ty_status status = try_link(&now, step, error);
+    ty_status status = try_link(&now, copy, error);
     ty_memory_release(&now.source.loan);
     ty_memory_release(&now.target.loan);
     if (status != TY_OK) {
@@ -182,18 +187,19 @@ ty_status ty_preparation_check_links(ty_preparation *attempt, ty_error *error) {
     const ty_plan *plan = attempt->prepared->plan;
     uint8_t *space = NULL;
     ty_status status = TY_OK;
-    for (const ty_step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
-        if (step->kind != TY_STEP_PEER) {
+    for (uint32_t i = 0; i < plan->copy_count; i++) {
+        const ty_planned_copy *copy = &plan->copies[i];
+        const ty_core_device *source = device_of(plan, copy->source);
+        const ty_core_device *target = device_of(plan, copy->target);
+        if (source == NULL || target == NULL) {
             continue;
         }
-        const ty_core_device *source = plan->places[plan->storages[step->source].place].device;
-        const ty_core_device *target = plan->places[step->place].device;
         if (!ty_link_is_sound(source, target) && ty_link_bandwidth(source, target) > 0) {
             space = space != NULL ? space : ty_arena_allocate(&attempt->arena, 4, CHECK_BYTES);
             if (space == NULL) {
                 return ty_preparation_out_of_memory(error);
             }
-            TY_TRY(check_link(attempt, best_step(plan, step), space, error));
+            TY_TRY(check_link(attempt, best_copy(plan, copy), space, error));
         }
         if (!ty_link_is_sound(source, target)) {
             attempt->feedback->link_failed = true;

@@ -166,16 +166,64 @@ static ty_status prepare_launch(builder *build, uint32_t index, ty_error *error)
     return ty_preparation_note(build->attempt, driver->device, status);
 }
 
-static ty_status prepare_copy(const ty_preparation *attempt, uint32_t index, ty_error *error) {
-    ty_prepared *prepared = attempt->prepared;
+static uint32_t member_at(const ty_plan *plan, const ty_step *first, uint32_t storage) {
+    uint32_t member = 0;
+    while (first[member].place != plan->storages[storage].place) {
+        member++;
+    }
+    return member;
+}
+
+/* The other members share what the first one has. */
+static bool prepare_exchange(ty_prepared *prepared, uint32_t index) {
+    const ty_plan *plan = prepared->plan;
+    const ty_step *first = &plan->steps[index];
+    ty_arena *arena = &prepared->arena;
+    ty_prepared_exchange made = {
+        .copies = ty_arena_allocate(arena, first->copy_count, sizeof *made.copies),
+        .queues = ty_arena_allocate(arena, first->member_count, sizeof(ty_queue *)),
+        .streams = ty_arena_allocate(arena, first->member_count, sizeof(ty_stream *)),
+        .tickets = ty_arena_allocate(arena, first->member_count, sizeof *made.tickets),
+    };
+    ty_prepared_exchange *exchange = ty_arena_copy(arena, &made, 1, sizeof made);
+    if (made.copies == NULL || made.queues == NULL || made.streams == NULL ||
+        made.tickets == NULL || exchange == NULL) {
+        return false;
+    }
+    for (uint32_t i = 0; i < first->copy_count; i++) {
+        const ty_planned_copy *copy = &plan->copies[first->first_copy + i];
+        made.copies[i].source_member = member_at(plan, first, copy->source);
+        made.copies[i].target_member = member_at(plan, first, copy->target);
+        made.copies[i].bytes = copy->bytes;
+    }
+    ty_prepared_step *members = &prepared->steps[index];
+    for (uint32_t i = 0; i < first->member_count; i++) {
+        members[i].exchange = exchange;
+        members[i].locations = members[0].locations;
+        members[i].uses_inputs = members[0].uses_inputs;
+        members[i].uses_outputs = members[0].uses_outputs;
+    }
+    return true;
+}
+
+static ty_status prepare_copies(builder *build, uint32_t index, ty_error *error) {
+    ty_prepared *prepared = build->attempt->prepared;
     const ty_step *step = &prepared->plan->steps[index];
-    ty_location locations[] = {ty_preparation_locate(attempt, step->source),
-                               ty_preparation_locate(attempt, step->target)};
-    locations[0].address.offset += step->source_offset;
-    locations[1].address.offset += step->target_offset;
-    return keep_locations(prepared, &prepared->steps[index], locations, 2)
-               ? TY_OK
-               : ty_preparation_out_of_memory(error);
+    if (step->member > 0) {
+        return TY_OK;
+    }
+    ty_location *ends = ty_arena_allocate(&build->arena, step->copy_count, 2 * sizeof *ends);
+    for (size_t i = 0; i < step->copy_count && ends != NULL; i++) {
+        const ty_planned_copy *copy = &prepared->plan->copies[step->first_copy + i];
+        ends[2 * i] = ty_preparation_locate(build->attempt, copy->source);
+        ends[2 * i].address.offset += copy->source_offset;
+        ends[2 * i + 1] = ty_preparation_locate(build->attempt, copy->target);
+        ends[2 * i + 1].address.offset += copy->target_offset;
+    }
+    bool made = ends != NULL &&
+                keep_locations(prepared, &prepared->steps[index], ends, 2 * step->copy_count) &&
+                (step->kind != TY_STEP_EXCHANGE || prepare_exchange(prepared, index));
+    return made ? TY_OK : ty_preparation_out_of_memory(error);
 }
 
 ty_status ty_preparation_build_steps(ty_preparation *attempt, ty_error *error) {
@@ -193,7 +241,7 @@ ty_status ty_preparation_build_steps(ty_preparation *attempt, ty_error *error) {
     for (uint32_t i = 0; i < plan->step_count && (result == TY_OK || result == TY_UNSUPPORTED);
          i++) {
         ty_status status = plan->steps[i].kind == TY_STEP_LAUNCH ? prepare_launch(&build, i, error)
-                                                                 : prepare_copy(attempt, i, error);
+                                                                 : prepare_copies(&build, i, error);
         result = status != TY_OK ? status : result;
         while (build.tensor_count != 0) {
             build.numbers[build.storages[--build.tensor_count]] = 0;

@@ -142,8 +142,9 @@ static void pin_copied_blocks(const ty_preparation *attempt) {
         if (step->kind != TY_STEP_UPLOAD && step->kind != TY_STEP_DOWNLOAD) {
             continue;
         }
+        const ty_planned_copy *copy = &plan->copies[step->first_copy];
         const ty_storage *storage =
-            &plan->storages[step->kind == TY_STEP_UPLOAD ? step->source : step->target];
+            &plan->storages[step->kind == TY_STEP_UPLOAD ? copy->source : copy->target];
         ty_driver *copier = ty_place_driver(plan, step->place);
         if (storage->kind == TY_STORAGE_ARENA) {
             ty_memory_pin(&prepared->blocks[storage->index], copier);

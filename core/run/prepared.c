@@ -32,6 +32,7 @@ static bool allocate_tables(ty_prepared *prepared) {
                                            sizeof(void *));
         frame->scalars = ty_arena_allocate(arena, graph->scalar_count, sizeof(int64_t));
         frame->tickets = ty_arena_allocate(arena, plan->step_count, sizeof *frame->tickets);
+        frame->arrivals = ty_arena_allocate(arena, plan->step_count, sizeof *frame->arrivals);
         frame->times = ty_arena_allocate(arena, plan->step_count, 2 * sizeof(uint64_t));
     }
     arena->escape = NULL;

@@ -22,6 +22,14 @@ typedef struct ty_location {
     uint32_t shard;
 } ty_location;
 
+/* The arguments of an exchange, which the last member to reach it completes and submits. */
+typedef struct ty_prepared_exchange {
+    ty_exchange_copy *copies;
+    ty_queue **queues; /* by member, as are the next two */
+    ty_stream **streams;
+    uint64_t *tickets;
+} ty_prepared_exchange;
+
 typedef struct ty_prepared_step {
     ty_lane *lane;
     ty_executable *executable;
@@ -29,11 +37,12 @@ typedef struct ty_prepared_step {
     bool uses_inputs;
     bool uses_outputs;
     bool awaited; /* by another thread */
-    /* Of a launch, the slots after the fixed ones. Of a copy, its source and its target. */
+    /* Of a launch, the slots after the fixed ones. Of the others, each copy's source and target. */
     uint32_t location_count;
     ty_location *locations;
     uint32_t fixed_slot_count;
     ty_address *slots; /* the tail is written for each submission */
+    ty_prepared_exchange *exchange;
 } ty_prepared_step;
 
 /* What belongs to one run. */
@@ -41,6 +50,7 @@ typedef struct ty_frame {
     ty_tensor **tensors; /* by port */
     int64_t *scalars;
     _Atomic uint64_t *tickets; /* by step; 0 until it is issued */
+    atomic_uint *arrivals;     /* by an exchange's first step: the dispatchers that reached it */
     uint64_t *times;           /* by step, while tracing: when its issuing began and ended */
 } ty_frame;
 

@@ -54,7 +54,8 @@ static void write_event(ty_writer *writer, const ty_trace *trace, const ty_trace
     static const char *const kinds[] = {[TY_STEP_LAUNCH] = "launch",
                                         [TY_STEP_UPLOAD] = "upload",
                                         [TY_STEP_DOWNLOAD] = "download",
-                                        [TY_STEP_PEER] = "peer"};
+                                        [TY_STEP_PEER] = "peer",
+                                        [TY_STEP_EXCHANGE] = "exchange"};
     const ty_stream_pool *pool = event->lane->pool;
     ty_writer_printf(writer, ",\n{\"ph\": \"X\", \"pid\": %u, \"tid\": %td, \"cat\": \"%s\"",
                      pool->number, event->lane - pool->lanes, kinds[event->kind]);

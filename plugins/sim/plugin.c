@@ -112,21 +112,16 @@ static const void *sim_extension(ty_plugin *plugin, const char *name, uint32_t v
         .struct_size = sizeof timestamps, .enable = sim_times_enable, .read = sim_times_read};
     static const ty_counters_extension counters = {.struct_size = sizeof counters,
                                                    .read = sim_read_counters};
-    static const struct {
-        const char *name;
-        const void *table;
-    } extensions[] = {
+    static const ty_exchange_extension exchange = {.struct_size = sizeof exchange,
+                                                   .supports = sim_exchange_supports,
+                                                   .exchange = sim_exchange};
+    static const ty_offered_extension extensions[] = {
         {TY_EXTENSION_PACKING, &packing},   {TY_EXTENSION_PEER, &peer},
         {TY_EXTENSION_PINNING, &pinning},   {TY_EXTENSION_TIMESTAMPS, &timestamps},
-        {TY_EXTENSION_COUNTERS, &counters},
+        {TY_EXTENSION_COUNTERS, &counters}, {TY_EXTENSION_EXCHANGE, &exchange},
     };
     (void)plugin;
-    for (size_t i = 0; i < TY_COUNT(extensions) && version <= 1; i++) {
-        if (strcmp(name, extensions[i].name) == 0) {
-            return extensions[i].table;
-        }
-    }
-    return NULL;
+    return ty_find_extension(extensions, TY_COUNT(extensions), name, version);
 }
 
 static const ty_device_api device_api = {

@@ -53,6 +53,7 @@ const ty_option sim_options[] = {
     KEY("timestamps", BOOL, "true", .help = "tells when its work ran"),
     KEY("peer", CHOICE, "on", .choices = "on|off|corrupt",
         .help = "direct copies with other simulated devices"),
+    KEY("exchange", BOOL, "false", .help = "takes many direct copies as one collective call"),
 
     KEY("fail", TEXT, "",
         .help = "CALL:N fails the Nth open, alloc, stream, prepare, submit, copy or run, once; "
@@ -217,6 +218,7 @@ ty_status sim_settings_read(const ty_host *host, const char *id, sim_settings *o
         .dense_only = count_of(&from, "dense_only"),
         .epilogues = count_of(&from, "epilogues"),
         .packing = count_of(&from, "packing"),
+        .exchange = count_of(&from, "exchange"),
         .timestamps = count_of(&from, "timestamps"),
         .log_work = count_of(&from, "log_work"),
     };

@@ -6,6 +6,7 @@
 #define SIM_H
 
 #include <pthread.h>
+#include <tensoryard/exchange.h>
 #include <tensoryard/op_rules.h>
 #include <tensoryard/plugin_kit.h>
 
@@ -50,11 +51,12 @@ typedef struct sim_settings {
     bool dense_only;
     bool epilogues;
     bool packing;
+    bool exchange;
     bool timestamps;
     bool log_work;
 } sim_settings;
 
-enum { SIM_OPTION_COUNT = 32 };
+enum { SIM_OPTION_COUNT = 33 };
 extern const ty_option sim_options[];
 
 ty_status sim_settings_read(const ty_host *host, const char *id, sim_settings *out_settings,
@@ -83,7 +85,8 @@ static inline bool sim_op_set_has(const sim_op_set *set, ty_op op) {
     X(submits)                                                                                     \
     X(uploaded_bytes)                                                                              \
     X(downloaded_bytes)                                                                            \
-    X(peer_bytes)
+    X(peer_bytes)                                                                                  \
+    X(exchanges)
 
 typedef struct sim_counters {
 #define SIM_COUNTER_FIELD(name) uint64_t name;
@@ -194,7 +197,12 @@ void sim_executable_unreference(ty_executable *executable);
 
 /* ---- Streams and their work ---- */
 
-typedef enum sim_work_kind { SIM_WORK_LAUNCH, SIM_WORK_COPY, SIM_WORK_WAIT } sim_work_kind;
+typedef enum sim_work_kind {
+    SIM_WORK_LAUNCH,
+    SIM_WORK_COPY,
+    SIM_WORK_WAIT,
+    SIM_WORK_EXCHANGE
+} sim_work_kind;
 
 /* One allocation, with its arrays. It holds a reference to everything that it points to. */
 typedef struct sim_work {
@@ -216,6 +224,9 @@ typedef struct sim_work {
 
     ty_stream *other;
     uint64_t other_ticket;
+
+    struct sim_meeting *meeting;
+    struct sim_work *copies; /* those that this member receives */
 } sim_work;
 
 struct ty_stream {
@@ -243,9 +254,12 @@ ty_status sim_stream_sync(ty_stream *stream, uint64_t ticket, uint64_t timeout, 
 ty_status sim_times_enable(ty_stream *stream, uint32_t enabled, ty_error *error);
 ty_status sim_times_read(ty_stream *stream, uint64_t ticket, uint64_t *out_begin, uint64_t *out_end,
                          ty_error *error);
-/* These two need the lock. On success the stream owns the work. A wait has no ticket. */
-ty_status sim_stream_enqueue(ty_stream *stream, sim_work *work, uint64_t *out_ticket,
-                             ty_error *error);
+/* These four need the lock. The stream takes over the work, once it has room. A wait has no
+   ticket. */
+ty_status sim_stream_make_room(ty_stream *stream, ty_error *error);
+void sim_stream_enqueue(ty_stream *stream, sim_work *work, uint64_t *out_ticket);
+void sim_stream_inherit_failure(ty_stream *stream, const ty_device *origin,
+                                const ty_error *failure);
 void sim_stream_unreference(ty_stream *stream);
 
 ty_status sim_submit(ty_stream *stream, ty_executable *executable, const ty_submission *submission,
@@ -255,9 +269,22 @@ ty_status sim_copy_peer(ty_stream *stream, const ty_address *target, ty_device *
                         const ty_address *source, uint64_t bytes, uint64_t *out_ticket,
                         ty_error *error);
 ty_status sim_stream_wait(ty_stream *stream, ty_stream *other, uint64_t ticket, ty_error *error);
-/* Runs a launch or a copy, without the lock. */
+sim_work *sim_work_create(sim_work_kind kind, size_t buffer_count, size_t scalar_count);
+/* Runs any work but a wait, without the lock. */
 ty_status sim_work_run(const ty_device *device, const sim_work *work, ty_error *error);
-/* Needs the lock. */
+/* These two need the lock. */
+ty_status sim_accept_peer_copy(sim_work *work, ty_device *device, ty_address target,
+                               ty_device *source_device, ty_address source, uint64_t bytes,
+                               ty_error *error);
 void sim_work_release(sim_work *work);
+
+/* ---- Exchanges ---- */
+
+uint32_t sim_exchange_supports(ty_plugin *plugin, const uint32_t *devices, uint32_t count);
+ty_status sim_exchange(const ty_exchange *exchange, uint64_t *out_tickets,
+                       uint32_t *out_failed_member, ty_error *error);
+/* These two need the lock. Meeting returns when all members have come, and shares any failure. */
+void sim_meet(ty_stream *stream, struct sim_meeting *meeting);
+void sim_meeting_unreference(struct sim_meeting *meeting);
 
 #endif

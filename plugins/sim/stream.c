@@ -27,20 +27,24 @@ static void fail_stream(ty_stream *stream, const ty_error *failure) {
     }
 }
 
+void sim_stream_inherit_failure(ty_stream *stream, const ty_device *origin,
+                                const ty_error *failure) {
+    ty_error own = *failure;
+    if (origin != stream->device) {
+        ty_error_prefix(&own, "it waited for work that failed on sim:%s", origin->id);
+        own.status = own.status == TY_DEVICE_LOST ? TY_DEVICE_ERROR : own.status;
+    }
+    fail_stream(stream, &own);
+}
+
 static void await_other(ty_stream *stream, const sim_work *work) {
     ty_stream *other = work->other;
     while (other->completed < work->other_ticket) {
         pthread_cond_wait(&other->changed, &stream->device->plugin->lock);
     }
-    if (!has_failed_by(other, work->other_ticket)) {
-        return;
+    if (has_failed_by(other, work->other_ticket)) {
+        sim_stream_inherit_failure(stream, other->device, &other->failure);
     }
-    ty_error failure = other->failure;
-    if (other->device != stream->device) {
-        ty_error_prefix(&failure, "it waited for work that failed on sim:%s", other->device->id);
-        failure.status = failure.status == TY_DEVICE_LOST ? TY_DEVICE_ERROR : failure.status;
-    }
-    fail_stream(stream, &failure);
 }
 
 /* Gives up the lock while the work runs. */
@@ -83,7 +87,13 @@ static void *stream_main(void *argument) {
         if (work->kind == SIM_WORK_WAIT) {
             await_other(stream, work);
         } else {
+            if (work->meeting != NULL) {
+                sim_meet(stream, work->meeting);
+            }
             perform(stream, work);
+            if (work->meeting != NULL) {
+                sim_meet(stream, work->meeting);
+            }
             stream->completed++;
             pthread_cond_broadcast(&stream->changed);
         }
@@ -151,31 +161,27 @@ void sim_stream_release(ty_device *device, ty_stream *stream) {
     sim_unlock(device);
 }
 
-static bool make_room_for_times(ty_stream *stream) {
+ty_status sim_stream_make_room(ty_stream *stream, ty_error *error) {
     if (!stream->timed || stream->issued - stream->untimed < stream->time_capacity) {
-        return true;
+        return TY_OK;
     }
     uint64_t capacity = stream->time_capacity != 0 ? 2 * stream->time_capacity : 64;
     uint64_t *times = realloc(stream->times, (size_t)capacity * 2 * sizeof *times);
-    if (times != NULL) {
-        stream->times = times;
-        stream->time_capacity = capacity;
+    if (times == NULL) {
+        return ty_fail(error, TY_OUT_OF_MEMORY, "out of host memory for timestamps");
     }
-    return times != NULL;
+    stream->times = times;
+    stream->time_capacity = capacity;
+    return TY_OK;
 }
 
-ty_status sim_stream_enqueue(ty_stream *stream, sim_work *work, uint64_t *out_ticket,
-                             ty_error *error) {
+void sim_stream_enqueue(ty_stream *stream, sim_work *work, uint64_t *out_ticket) {
     if (work->kind != SIM_WORK_WAIT) {
-        if (!make_room_for_times(stream)) {
-            return ty_fail(error, TY_OUT_OF_MEMORY, "out of host memory for timestamps");
-        }
         *out_ticket = ++stream->issued;
     }
     *(stream->first != NULL ? &stream->last->next : &stream->first) = work;
     stream->last = work;
     pthread_cond_broadcast(&stream->changed);
-    return TY_OK;
 }
 
 static ty_status await_ticket(ty_stream *stream, uint64_t ticket, uint64_t timeout,

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-static sim_work *create_work(sim_work_kind kind, size_t buffer_count, size_t scalar_count) {
+sim_work *sim_work_create(sim_work_kind kind, size_t buffer_count, size_t scalar_count) {
     sim_work *work = calloc(1, sizeof *work + scalar_count * sizeof(int64_t) +
                                    buffer_count * (sizeof(ty_address) + sizeof(sim_buffer *)));
     if (work != NULL) {
@@ -26,6 +26,14 @@ void sim_work_release(sim_work *work) {
     }
     if (work->other != NULL) {
         sim_stream_unreference(work->other);
+    }
+    while (work->copies != NULL) {
+        sim_work *copy = work->copies;
+        work->copies = copy->next;
+        sim_work_release(copy);
+    }
+    if (work->meeting != NULL) {
+        sim_meeting_unreference(work->meeting);
     }
     free(work);
 }
@@ -49,9 +57,11 @@ static ty_status no_memory(ty_error *error) {
 static ty_status conclude(ty_stream *stream, sim_work *work, ty_status status, uint64_t *out_ticket,
                           ty_error *error) {
     if (status == TY_OK) {
-        status = sim_stream_enqueue(stream, work, out_ticket, error);
+        status = sim_stream_make_room(stream, error);
     }
-    if (status != TY_OK && work != NULL) {
+    if (status == TY_OK) {
+        sim_stream_enqueue(stream, work, out_ticket);
+    } else if (work != NULL) {
         sim_work_release(work);
     }
     sim_unlock(stream->device);
@@ -86,8 +96,8 @@ static ty_status accept_launch(sim_work *work, ty_device *device, ty_executable 
 
 ty_status sim_submit(ty_stream *stream, ty_executable *executable, const ty_submission *submission,
                      uint64_t *out_ticket, ty_error *error) {
-    sim_work *work =
-        create_work(SIM_WORK_LAUNCH, executable->partition->slot_count, submission->scalar_count);
+    sim_work *work = sim_work_create(SIM_WORK_LAUNCH, executable->partition->slot_count,
+                                     submission->scalar_count);
     sim_lock(stream->device);
     ty_status status = work != NULL
                            ? accept_launch(work, stream->device, executable, submission, error)
@@ -132,6 +142,9 @@ ty_status sim_work_run(const ty_device *device, const sim_work *work, ty_error *
         log_work(device, work, "ends");
         return status;
     }
+    for (const sim_work *copy = work->copies; copy != NULL; copy = copy->next) {
+        TY_TRY(sim_work_run(device, copy, error));
+    }
     if (work->bytes != 0) {
         memcpy(work->target, work->source, (size_t)work->bytes);
         if (work->corrupt) {
@@ -162,16 +175,16 @@ static ty_status accept_copy(sim_work *work, ty_device *device, const ty_copy *c
 }
 
 ty_status sim_copy(ty_stream *stream, const ty_copy *copy, uint64_t *out_ticket, ty_error *error) {
-    sim_work *work = create_work(SIM_WORK_COPY, 1, 0);
+    sim_work *work = sim_work_create(SIM_WORK_COPY, 1, 0);
     sim_lock(stream->device);
     ty_status status =
         work != NULL ? accept_copy(work, stream->device, copy, error) : no_memory(error);
     return conclude(stream, work, status, out_ticket, error);
 }
 
-static ty_status accept_peer_copy(sim_work *work, ty_device *device, ty_address target,
-                                  ty_device *source_device, ty_address source, uint64_t bytes,
-                                  ty_error *error) {
+ty_status sim_accept_peer_copy(sim_work *work, ty_device *device, ty_address target,
+                               ty_device *source_device, ty_address source, uint64_t bytes,
+                               ty_error *error) {
     TY_TRY(sim_admit(device, SIM_COPY, error));
     if (!sim_are_peers(device, source_device)) {
         return sim_refuse(device, error, TY_INVALID_ARGUMENT, "sim:%s is not a peer",
@@ -193,10 +206,10 @@ static ty_status accept_peer_copy(sim_work *work, ty_device *device, ty_address 
 ty_status sim_copy_peer(ty_stream *stream, const ty_address *target, ty_device *source_device,
                         const ty_address *source, uint64_t bytes, uint64_t *out_ticket,
                         ty_error *error) {
-    sim_work *work = create_work(SIM_WORK_COPY, 2, 0);
+    sim_work *work = sim_work_create(SIM_WORK_COPY, 2, 0);
     sim_lock(stream->device);
-    ty_status status = work != NULL ? accept_peer_copy(work, stream->device, *target, source_device,
-                                                       *source, bytes, error)
+    ty_status status = work != NULL ? sim_accept_peer_copy(work, stream->device, *target,
+                                                           source_device, *source, bytes, error)
                                     : no_memory(error);
     return conclude(stream, work, status, out_ticket, error);
 }
@@ -218,7 +231,7 @@ static ty_status accept_wait(sim_work *work, ty_device *device, ty_stream *other
 }
 
 ty_status sim_stream_wait(ty_stream *stream, ty_stream *other, uint64_t ticket, ty_error *error) {
-    sim_work *work = create_work(SIM_WORK_WAIT, 0, 0);
+    sim_work *work = sim_work_create(SIM_WORK_WAIT, 0, 0);
     sim_lock(stream->device);
     ty_status status =
         work != NULL ? accept_wait(work, stream->device, other, ticket, error) : no_memory(error);

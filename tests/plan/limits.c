@@ -189,7 +189,7 @@ static void weights_that_do_not_fit_are_streamed_ahead_of_their_use(void **state
     for (uint32_t i = 0; i + 1 < plan->step_count; i++) {
         const ty_step *step = &plan->steps[i];
         if (step->kind == TY_STEP_UPLOAD &&
-            plan->storages[step->source].kind == TY_STORAGE_WEIGHT) {
+            plan->storages[plan->copies[step->first_copy].source].kind == TY_STORAGE_WEIGHT) {
             assert_int_not_equal(step->stream, 0);
             const ty_step *next = step + 1;
             uploads++;
@@ -325,7 +325,7 @@ static void sizes_beyond_32_bits_are_planned_to_the_last_element(void **state) {
     uint64_t delivered = 0;
     for (const ty_step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
         if (step->kind == TY_STEP_DOWNLOAD) {
-            assert_int_equal(step->target_offset, delivered);
+            assert_int_equal(plan->copies[step->first_copy].target_offset, delivered);
             delivered += step->bytes;
         }
     }

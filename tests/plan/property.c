@@ -40,6 +40,7 @@ typedef struct tally {
     unsigned spanning;
     unsigned streamed;
     unsigned spilled;
+    unsigned exchanging;
 } tally;
 
 static bool chance(rig *test, uint32_t percent) {
@@ -70,6 +71,7 @@ static void describe_device(rig *test, machine *devices, uint32_t i, bool limite
     rig_set(test, "device.%s.link_bandwidth=%u", name, 1000000U << rig_random(test, 14));
     rig_set(test, "device.%s.partition_cost=%u us", name, 1 + rig_random(test, 5));
     rig_set(test, "device.%s.peer=%s", name, chance(test, 70) ? "on" : "off");
+    rig_set(test, "device.%s.exchange=%d", name, current_seed % 4 != 0);
     rig_set(test, "device.%s.packing=%d", name, chance(test, 30));
     rig_set(test, "device.%s.scratch=%d", name, chance(test, 20) ? 300 : 0);
     rig_set(test, "device.%s.dense_only=%d", name, chance(test, 10));
@@ -223,13 +225,17 @@ static void count_features(const ty_plan *plan, tally *seen) {
         here.streamed |= plan->devices[i].streamed_bytes > 0;
         here.spilled |= plan->devices[i].spilled_bytes > 0;
     }
+    for (uint32_t i = 0; i < plan->step_count; i++) {
+        here.exchanging |= plan->steps[i].kind == TY_STEP_EXCHANGE;
+    }
     *seen = (tally){seen->planned + 1,
                     seen->tensor + here.tensor,
                     seen->layer + here.layer,
                     seen->chunked + here.chunked,
                     seen->spanning + here.spanning,
                     seen->streamed + here.streamed,
-                    seen->spilled + here.spilled};
+                    seen->spilled + here.spilled,
+                    seen->exchanging + here.exchanging};
 }
 
 static void check_case(uint64_t seed, tally *seen) {
@@ -278,16 +284,16 @@ static void random_graphs_run_right_within_every_limit(void **state) {
     }
     current_seed = 0;
     printf("of %llu cases: %u planned, %u tensor splits, %u layer splits, %u chunked, %u spanning "
-           "buffers, %u streaming, %u spilling\n",
+           "buffers, %u streaming, %u spilling, %u exchanging\n",
            (unsigned long long)seed_count, seen.planned, seen.tensor, seen.layer, seen.chunked,
-           seen.spanning, seen.streamed, seen.spilled);
+           seen.spanning, seen.streamed, seen.spilled, seen.exchanging);
     if (seed_count >= 500) {
         assert_true(seen.planned >= seed_count * 9 / 10);
         assert_true(seen.tensor >= seed_count / 10);
         assert_true(seen.layer >= seed_count / 10);
         assert_true(seen.chunked >= seed_count / 10);
         assert_true(seen.spanning >= seed_count / 10);
-        assert_true(seen.streamed > 0 && seen.spilled > 0);
+        assert_true(seen.streamed > 0 && seen.spilled > 0 && seen.exchanging > 0);
     }
 }
 

@@ -23,7 +23,8 @@ static bool survive(const char *settings, const char *device, const char *call, 
 static void every_call_can_fail_in_turn(void **state) {
     (void)state;
     static const char *const variants[] = {"", "sim.peer=off plan.strategy=tensor",
-                                           "plan.weights=stream sim.packing=on"};
+                                           "plan.weights=stream sim.packing=on",
+                                           "sim.exchange=on plan.strategy=tensor"};
     static const char *const calls[] = {"open",   "alloc", "stream", "prepare",
                                         "submit", "copy",  "run",    "lose"};
     for (size_t variant = 0; variant < COUNT(variants); variant++) {
@@ -76,9 +77,11 @@ static void a_failure_among_pending_runs_drops_only_the_later_ones(void **state)
     (void)state;
     static const char *const faults[] = {"sim:a.fail=run", "sim:b.fail=run", "sim:a.fail=submit",
                                          "sim:b.fail=submit"};
-    for (size_t i = 0; i < 2 * COUNT(faults); i++) {
+    static const char *const links[] = {"sim.peer=on", "sim.peer=off",
+                                        "sim.exchange=on plan.strategy=tensor"};
+    for (size_t i = 0; i < COUNT(links) * COUNT(faults); i++) {
         int number = 1;
-        while (survive_in_flight(i % 2 ? "sim.peer=on" : "sim.peer=off", faults[i / 2], number)) {
+        while (survive_in_flight(links[i % COUNT(links)], faults[i / COUNT(links)], number)) {
             number++;
         }
         assert_true(number > 5);

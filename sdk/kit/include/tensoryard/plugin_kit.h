@@ -32,6 +32,17 @@ typedef struct ty_host_call {
 void ty_host_call_init(ty_host_call *call, const ty_partition *partition, uint32_t node,
                        const ty_submission *submission);
 
+/* ---- Extensions ---- */
+
+typedef struct ty_offered_extension {
+    const char *name;
+    const void *table; /* at version 1 */
+} ty_offered_extension;
+
+/* The answer for ty_plugin_api.extension. */
+const void *ty_find_extension(const ty_offered_extension *offered, size_t count, const char *name,
+                              uint32_t version);
+
 /* ---- Entries for ty_device_api. None of them looks at `device`. ---- */
 
 /* Buffers that are host addresses, aligned to 64 bytes. */
