@@ -17,5 +17,6 @@ ty_status command_config(const command_line *line, answer *out, ty_error *error)
 ty_status command_plan(const command_line *line, answer *out, ty_error *error);
 ty_status command_run(const command_line *line, answer *out, ty_error *error);
 ty_status command_bench(const command_line *line, answer *out, ty_error *error);
+ty_status command_serve(const command_line *line, answer *out, ty_error *error);
 
 #endif

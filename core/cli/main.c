@@ -26,6 +26,7 @@ static const command commands[] = {
     {"plan", COMMAND_PLAN, command_plan, "Show where each node would run, and why"},
     {"run", COMMAND_RUN, command_run, "Run an ONNX model once"},
     {"bench", COMMAND_BENCH, command_bench, "Time an ONNX model, making up missing inputs"},
+    {"serve", COMMAND_SERVE, command_serve, "Under mpirun, offer this rank's devices to rank 0"},
 };
 
 static const char *operand_of(const command *chosen) {
@@ -72,8 +73,8 @@ static ty_status dispatch(int count, char **arguments, command_line *line, answe
     }
     if (chosen == NULL) {
         return ty_fail(error, TY_INVALID_ARGUMENT,
-                       "%s%s; the first argument is devices, doctor, config, plan, run or bench. "
-                       "See --help",
+                       "%s%s; the first argument is devices, doctor, config, plan, run, bench or "
+                       "serve. See --help",
                        named ? "unknown command " : "no command", named ? arguments[0] : "");
     }
     TY_TRY(status);

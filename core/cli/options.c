@@ -163,7 +163,7 @@ static ty_status apply_assignment(ty_config *config, const char *assignment, ty_
     return status;
 }
 
-static ty_status configure(const command_line *line, ty_config *config, ty_error *error) {
+ty_status options_configure(const command_line *line, ty_config *config, ty_error *error) {
     ty_config_set_log(config, console_log, NULL);
     TY_TRY(ty_config_load_machine(config, error));
     for (size_t i = 0; i < line->flag_count; i++) {
@@ -191,7 +191,7 @@ ty_status options_context(const command_line *line, bool survey, ty_context **ou
                           ty_error *error) {
     ty_config *config = NULL;
     TY_TRY(ty_config_create(&config, error));
-    ty_status status = configure(line, config, error);
+    ty_status status = options_configure(line, config, error);
     if (status == TY_OK) {
         status = (survey ? ty_context_survey : ty_context_create)(config, out_context, error);
     }

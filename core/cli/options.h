@@ -14,6 +14,7 @@ typedef enum command_kind {
     COMMAND_PLAN = 8,
     COMMAND_RUN = 16,
     COMMAND_BENCH = 32,
+    COMMAND_SERVE = 64,
     MODEL_COMMANDS = COMMAND_PLAN | COMMAND_RUN | COMMAND_BENCH
 } command_kind;
 
@@ -65,8 +66,9 @@ ty_status options_count(const command_line *line, flag_kind kind, uint32_t least
                         ty_error *error);
 ty_status options_tolerance(const command_line *line, flag_kind kind, double *tolerance,
                             ty_error *error);
-/* A context from the machine's files, then --config, then the other flags. With `survey` it is made
-   by ty_context_survey. */
+/* Adds the machine's files, then --config, then the other flags. */
+ty_status options_configure(const command_line *line, ty_config *config, ty_error *error);
+/* A context with those settings. With `survey` it is made by ty_context_survey. */
 ty_status options_context(const command_line *line, bool survey, ty_context **out_context,
                           ty_error *error);
 /* Lists the flags of a command, or with 0 those that all commands take. */

@@ -31,7 +31,14 @@ static ty_status set_aside_modules(ty_context *context, bool survey, ty_error *e
             ty_error note = {.message = "turned off"};
             ty_setting_blame(enabled, &note);
             TY_TRY(ty_module_settle(module, TY_PLUGIN_DISABLED, note.message, error));
-        } else if (!survey && !ty_module_is_wanted(module)) {
+        } else if (module->driverless || survey) {
+            continue;
+        } else if (ty_module_is_dormant(module)) {
+            ty_error note;
+            ty_error_format(&note, TY_OK, "not loaded, since the environment has none of %s",
+                            module->environment);
+            TY_TRY(ty_module_settle(module, TY_PLUGIN_NOT_NEEDED, note.message, error));
+        } else if (!ty_module_is_wanted(module)) {
             TY_TRY(ty_module_settle(module, TY_PLUGIN_NOT_NEEDED,
                                     "not loaded, since the context's core.devices does not name it",
                                     error));
@@ -40,8 +47,18 @@ static ty_status set_aside_modules(ty_context *context, bool survey, ty_error *e
     return TY_OK;
 }
 
-static ty_status load_modules(ty_context *context, bool survey, ty_error *error) {
+static ty_status load_modules(ty_context *context, bool survey, const char *command,
+                              ty_error *error) {
     TY_TRY(ty_modules_find(context, error));
+    if (command != NULL) {
+        ty_module *provider = ty_module_providing(context, command);
+        if (provider == NULL) {
+            return ty_fail(error, TY_NOT_FOUND,
+                           "no installed plugin provides the command %s. See `tensoryard doctor`",
+                           command);
+        }
+        provider->driverless = true;
+    }
     TY_TRY(set_aside_modules(context, survey, error));
     TY_TRY(ty_modules_probe(context, error));
     for (uint32_t i = 0; i < context->module_count; i++) {
@@ -70,12 +87,13 @@ static ty_status mark_selected(ty_context *context, bool survey, ty_error *error
     return status == TY_OK || tolerated ? TY_OK : ty_fail(error, status, "%s", problem.message);
 }
 
-static ty_status build(ty_context *context, const ty_config *config, bool survey, ty_error *error) {
+static ty_status build(ty_context *context, const ty_config *config, bool survey,
+                       const char *command, ty_error *error) {
     TY_TRY(config == NULL ? ty_config_load_machine(&context->config, error)
                           : ty_config_merge(&context->config, config, error));
     int64_t threads = ty_config_core(&context->config, "threads").integer;
     context->thread_count = threads == 0 ? ty_usable_threads() : (uint32_t)threads;
-    TY_TRY(load_modules(context, survey, error));
+    TY_TRY(load_modules(context, survey, command, error));
     TY_TRY(ty_devices_list(context, error));
     ty_sections_review(context);
     TY_TRY(ty_settings_list(context, error));
@@ -86,8 +104,8 @@ static ty_status build(ty_context *context, const ty_config *config, bool survey
     return TY_OK;
 }
 
-static ty_status create(const ty_config *config, bool survey, ty_context **out_context,
-                        ty_error *error) {
+static ty_status create(const ty_config *config, bool survey, const char *command,
+                        ty_context **out_context, ty_error *error) {
     if (out_context == NULL) {
         return ty_fail(error, TY_INVALID_ARGUMENT, "out_context is NULL");
     }
@@ -97,7 +115,7 @@ static ty_status create(const ty_config *config, bool survey, ty_context **out_c
         return ty_loader_out_of_memory(error);
     }
     atomic_init(&context->references, 1);
-    ty_status status = build(context, config, survey, error);
+    ty_status status = build(context, config, survey, command, error);
     if (status != TY_OK) {
         ty_context_release(context);
         return status;
@@ -107,11 +125,16 @@ static ty_status create(const ty_config *config, bool survey, ty_context **out_c
 }
 
 ty_status ty_context_create(const ty_config *config, ty_context **out_context, ty_error *error) {
-    return create(config, false, out_context, error);
+    return create(config, false, NULL, out_context, error);
 }
 
 ty_status ty_context_survey(const ty_config *config, ty_context **out_context, ty_error *error) {
-    return create(config, true, out_context, error);
+    return create(config, true, NULL, out_context, error);
+}
+
+ty_status ty_context_create_for(const ty_config *config, const char *command,
+                                ty_context **out_context, ty_error *error) {
+    return create(config, false, command, out_context, error);
 }
 
 ty_status ty_context_check(const ty_context *context, ty_error *error) {

@@ -131,6 +131,7 @@ static ty_status describe(const ty_core_device *device, ty_device_description *d
     description->id[sizeof description->id - 1] = '\0';
     description->product[sizeof description->product - 1] = '\0';
     description->pci_address[sizeof description->pci_address - 1] = '\0';
+    description->machine[sizeof description->machine - 1] = '\0';
     if (description->id[0] == '\0') {
         (void)snprintf(description->id, sizeof description->id, "%u", device->index);
     }
@@ -186,7 +187,9 @@ static ty_status add_device(ty_module *module, uint32_t index, ty_error *error) 
 }
 
 static bool same_hardware(const ty_listed_device *left, const ty_listed_device *right) {
-    return left == right || (left->uuid[0] != '\0' && strcmp(left->uuid, right->uuid) == 0);
+    return left == right ||
+           (left->uuid[0] != '\0' && strcmp(left->uuid, right->uuid) == 0 &&
+            strcmp(left->core.description.machine, right->core.description.machine) == 0);
 }
 
 static void mark_excluded(ty_context *context) {

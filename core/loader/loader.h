@@ -8,6 +8,7 @@
 #include <string.h>
 
 enum { TY_UUID_DIGITS = 32 };
+#define TY_MANIFEST_SEPARATORS ", "
 
 /* A manifest that was found, and what became of its plugin. */
 typedef struct ty_module {
@@ -19,11 +20,14 @@ typedef struct ty_module {
     int64_t priority;
     bool isolated; /* its manifest asks for a probe in another process */
     bool always;   /* loaded whatever the device list says */
+    /* Lists from its manifest, or NULL. */
+    const char *environment; /* it has no device unless one of these variables is set */
+    const char *commands;
 
     /* 0 while it is still to be loaded. */
     ty_plugin_state state;
     const char *reason;
-    /* Its probe ended in order with no device, so only its options are read. */
+    /* Only its options are read: its probe ended in order with no device, or it runs a command. */
     bool driverless;
 
     void *handle;
@@ -61,11 +65,19 @@ static inline ty_status ty_loader_out_of_memory(ty_error *error) {
     return ty_fail(error, TY_OUT_OF_MEMORY, "out of host memory while loading plugins");
 }
 
+/* ---- context.c ---- */
+
+/* A context in which the plugin that provides `command` is loaded, but not created. */
+ty_status ty_context_create_for(const ty_config *config, const char *command,
+                                ty_context **out_context, ty_error *error);
+
 /* ---- manifest.c ---- */
 
 ty_status ty_modules_find(ty_context *context, ty_error *error);
 /* NULL if no manifest has that name. */
 ty_module *ty_module_named(const ty_context *context, ty_word name);
+/* The first plugin whose manifest lists the command; NULL if there is none. */
+ty_module *ty_module_providing(const ty_context *context, const char *command);
 /* Records why a plugin gives no device. Fails only when out of memory. */
 ty_status ty_module_settle(ty_module *module, ty_plugin_state state, const char *reason,
                            ty_error *error);
@@ -94,6 +106,9 @@ const ty_setting *ty_device_setting(const ty_listed_device *device, const char *
 
 /* Whether core.devices or core.exclude could name one of the plugin's devices. */
 bool ty_module_is_wanted(const ty_module *module);
+/* Whether it lacks the environment that its manifest asks for, and core.devices does not name it.
+ */
+bool ty_module_is_dormant(const ty_module *module);
 /* Fills the devices of a zeroed selection, which the caller releases even after a failure. */
 ty_status ty_devices_choose(const ty_context *context, const ty_config *overrides,
                             ty_selection *selection, ty_error *error);

@@ -24,6 +24,20 @@ ty_module *ty_module_named(const ty_context *context, ty_word name) {
     return NULL;
 }
 
+ty_module *ty_module_providing(const ty_context *context, const char *command) {
+    for (uint32_t i = 0; i < context->module_count; i++) {
+        ty_module *module = &context->modules[i];
+        const char *list = module->state == TY_PLUGIN_REPLACED ? NULL : module->commands;
+        ty_word item;
+        while (list != NULL && ty_list_next(&list, TY_MANIFEST_SEPARATORS, &item)) {
+            if (ty_word_is(item, command)) {
+                return module;
+            }
+        }
+    }
+    return NULL;
+}
+
 static ty_status take_item(void *user, const ty_ini_item *item, ty_error *error) {
     ty_module *module = user;
     if (item->key == NULL || strcmp(item->section, "plugin") != 0 || item->value[0] == '\0') {
@@ -53,6 +67,10 @@ static ty_status take_item(void *user, const ty_ini_item *item, ty_error *error)
         module->isolated = !ty_word_is(value, "inline");
     } else if (strcmp(item->key, "load") == 0) {
         module->always = ty_word_is(value, "always");
+    } else if (strcmp(item->key, "environment") == 0) {
+        module->environment = text;
+    } else if (strcmp(item->key, "commands") == 0) {
+        module->commands = text;
     } else if (strcmp(item->key, "priority") == 0) {
         ty_option_value priority;
         TY_TRY(ty_value_parse(&(ty_option){.type = TY_OPTION_INTEGER}, text, &priority, error));

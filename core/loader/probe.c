@@ -164,7 +164,7 @@ ty_status ty_modules_probe(ty_context *context, ty_error *error) {
     uint32_t count = 0;
     for (uint32_t i = 0; i < context->module_count && status == TY_OK; i++) {
         ty_module *module = &context->modules[i];
-        if (module->state != 0 || !module->isolated) {
+        if (module->state != 0 || !module->isolated || module->driverless) {
             continue;
         }
         probes[count].module = module;

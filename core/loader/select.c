@@ -28,6 +28,32 @@ bool ty_module_is_wanted(const ty_module *module) {
            list_reaches(ty_config_core(config, "exclude").text, module);
 }
 
+static bool is_in_environment(ty_word variable) {
+    char name[256];
+    (void)snprintf(name, sizeof name, "%.*s", variable.length, variable.text);
+    return secure_getenv(name) != NULL;
+}
+
+bool ty_module_is_dormant(const ty_module *module) {
+    if (module->environment == NULL) {
+        return false;
+    }
+    ty_word item;
+    const char *list = module->environment;
+    while (ty_list_next(&list, TY_MANIFEST_SEPARATORS, &item)) {
+        if (is_in_environment(item)) {
+            return false;
+        }
+    }
+    list = ty_config_core(&module->context->config, "devices").text;
+    while (ty_list_next(&list, TY_DEVICE_SEPARATORS, &item)) {
+        if (ty_word_is(plugin_part(item), module->name)) {
+            return false;
+        }
+    }
+    return true;
+}
+
 static ty_status refuse_name(const ty_context *context, ty_word name, ty_error *error) {
     for (uint32_t i = context->device_count; i < context->found_count; i++) {
         if (ty_device_matches(&context->devices[i], name)) {

@@ -77,6 +77,11 @@ TY_EXPORT ty_status ty_context_device(ty_context *context, uint32_t index, ty_de
 TY_EXPORT uint32_t ty_context_device_counters(ty_context *context, uint32_t index,
                                               ty_counter *counters, uint32_t capacity);
 
+/* Runs a command that a plugin provides, such as "serve", and returns when it ends. The command is
+   lent the devices that core.devices names; under `auto`, each piece of hardware once, and the
+   simulated devices. A NULL `config` is the machine's. */
+TY_EXPORT ty_status ty_command_run(const ty_config *config, const char *name, ty_error *error);
+
 /* ---- Diagnosis. Strings live as long as the context. ---- */
 
 /* As ty_context_create, but loads every enabled plugin, and succeeds even if core.devices names a

@@ -123,6 +123,10 @@ typedef struct ty_device_description {
     double partition_cost;
     /* Longer submissions risk a watchdog, so the host cuts partitions by predicted time. */
     double max_submission;
+
+    /* The name of the machine that it is in; "" for this one. Some drivers make UUIDs from bus
+       addresses, so equal UUIDs mean the same hardware only within a machine. */
+    char machine[64];
 } ty_device_description;
 
 typedef struct ty_packing {
@@ -315,6 +319,27 @@ typedef struct ty_host {
     const char *cache_folder;
 } ty_host;
 
+/* A device of another plugin, which the host has created and lends to a command. The command takes
+   the host's part: it opens the device, and closes it before it returns. */
+typedef struct ty_lent_device {
+    uint32_t struct_size;
+    uint32_t index;   /* in its plugin */
+    const char *name; /* "cuda:0" */
+    const struct ty_plugin_api *api;
+    ty_plugin *plugin;
+    const ty_device_description *description; /* with the configured limits applied */
+} ty_lent_device;
+
+/* One of the `commands` in the plugin's manifest, as a user asked for it. */
+typedef struct ty_command {
+    uint32_t struct_size;
+    uint32_t device_count;
+    uint32_t device_stride;
+    uint32_t reserved;
+    const char *name;
+    const ty_lent_device *devices;
+} ty_command;
+
 /* Devices are numbered from 0. `describe`, `supports` and `extension` may be called from several
    threads at once, and create no context, stream or device allocation. */
 typedef struct ty_plugin_api {
@@ -347,6 +372,9 @@ typedef struct ty_plugin_api {
 
     /* Optional. The table of an extension, at `version` or later; NULL if there is none. */
     const void *(*extension)(ty_plugin *plugin, const char *name, uint32_t version);
+
+    /* Optional. Runs a command to its end, with no `create` before it. */
+    ty_status (*command)(const ty_host *host, const ty_command *command, ty_error *error);
 } ty_plugin_api;
 
 /* Returns a static table for the highest version in the range that the plugin implements, or for
@@ -364,6 +392,11 @@ typedef struct ty_packing_extension {
        memory at `data`, which may be unaligned. `target` is host memory, aligned to 64 bytes. */
     ty_status (*pack)(ty_device *device, const ty_packing *packing, const ty_operand *source,
                       const void *data, void *target, ty_error *error);
+    /* Optional. As `pack` followed by a copy to the device, for a plugin that packs at the far end
+       of a link. `data` is borrowed until the ticket completes. */
+    ty_status (*upload)(ty_stream *stream, const ty_packing *packing, const ty_operand *source,
+                        const void *data, const ty_address *target, uint64_t *out_ticket,
+                        ty_error *error);
 } ty_packing_extension;
 
 /* Copies and waits between two devices of one plugin. */
@@ -377,6 +410,9 @@ typedef struct ty_peer_extension {
     ty_status (*copy)(ty_stream *stream, const ty_address *target, ty_device *source_device,
                       const ty_address *source, uint64_t bytes, uint64_t *out_ticket,
                       ty_error *error);
+    /* Optional. The fixed cost of a copy between two peers, in seconds; a query. Without it, the
+       target's `link_latency` is assumed. */
+    double (*latency)(ty_plugin *plugin, uint32_t source_device, uint32_t target_device);
 } ty_peer_extension;
 
 /* Makes copies to and from a page-aligned range of host memory fast and asynchronous, for all of
