@@ -49,6 +49,14 @@ static double link_seconds(const ty_site *site, uint64_t bytes) {
     return site->traits.link_latency + (double)bytes / site->traits.link_bandwidth;
 }
 
+static double peer_latency(const ty_site *source, const ty_site *target) {
+    const ty_backend *backend = target->device->backend;
+    return backend->peer.latency != NULL
+               ? backend->peer.latency(backend->plugin, source->device->index,
+                                       target->device->index)
+               : target->traits.link_latency;
+}
+
 double ty_transfer_seconds(const ty_planner *planner, uint32_t from, uint32_t to, uint64_t bytes) {
     const ty_site *source = &planner->sites[from];
     const ty_site *target = &planner->sites[to];
@@ -56,7 +64,7 @@ double ty_transfer_seconds(const ty_planner *planner, uint32_t from, uint32_t to
         return 0;
     }
     if (ty_are_peers(planner, from, to)) {
-        return target->traits.link_latency +
+        return peer_latency(source, target) +
                (double)bytes / planner->peer_bandwidth[from * planner->site_count + to];
     }
     return link_seconds(source, bytes) + link_seconds(target, bytes);

@@ -463,6 +463,16 @@ ty_status ty_queue_copy_now(ty_queue *queue, uint32_t direction, void *host, ty_
     return ty_queue_sync(queue, ticket, TY_FOREVER, error);
 }
 
+ty_status ty_queue_pack_now(ty_queue *queue, const ty_packing *packing, const ty_operand *source,
+                            const void *data, ty_address target, ty_error *error) {
+    uint64_t ticket = 0;
+    begin_queue_call(queue, NULL);
+    ty_status status = queue->driver->backend->packing.upload(queue->stream, packing, source, data,
+                                                              &target, &ticket, error);
+    TY_TRY(end_queue_call(queue, NULL, status, &ticket, "packing", error));
+    return ty_queue_sync(queue, ticket, TY_FOREVER, error);
+}
+
 bool ty_queue_keep_times(ty_queue *queue, bool enabled) {
     const ty_timestamps_extension *timestamps = &queue->driver->backend->timestamps;
     if (timestamps->enable == NULL) {

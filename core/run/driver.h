@@ -106,6 +106,9 @@ ty_status ty_queue_copy_peer(ty_queue *queue, ty_address target, ty_driver *sour
 /* `queues` are those of the exchange's streams. */
 ty_status ty_queues_exchange(ty_queue *const *queues, const ty_exchange *exchange,
                              uint64_t *out_tickets, ty_error *error);
+/* Needs the packing extension's `upload`. It is complete, or has failed, when this returns. */
+ty_status ty_queue_pack_now(ty_queue *queue, const ty_packing *packing, const ty_operand *source,
+                            const void *data, ty_address target, ty_error *error);
 /* `other` is of the same device, or of a peer. */
 ty_status ty_queue_wait(ty_queue *queue, ty_queue *other, uint64_t ticket, ty_error *error);
 ty_status ty_queue_sync(ty_queue *queue, uint64_t ticket, uint64_t timeout, ty_error *error);

@@ -127,6 +127,10 @@ static ty_status copy_window(loader *load, const ty_operand *held, const ty_oper
 static ty_status pack_window(loader *load, const ty_planned_weight *weight,
                              const ty_operand *window, const void *data, ty_error *error) {
     ty_driver *packer = ty_driver_of(weight->device);
+    if (load->queue != NULL && load->queue->driver == packer &&
+        packer->backend->packing.upload != NULL) {
+        return ty_queue_pack_now(load->queue, &weight->packing, window, data, load->target, error);
+    }
     if (load->queue == NULL &&
         (uintptr_t)ty_address_pointer(load->target) % TY_HOST_ALIGNMENT == 0) {
         return ty_driver_pack(packer, &weight->packing, window, data,
