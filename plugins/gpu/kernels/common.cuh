@@ -39,7 +39,7 @@ DEVICE int64_t split(int64_t &index, const gpu_divider &divider) {
         return remainder;
     }
     int64_t whole = index;
-    index = int64_t(uint64_t(whole) / uint64_t(divider.extent));
+    index = wide_quotient(whole, divider.extent);
     return whole - index * divider.extent;
 }
 

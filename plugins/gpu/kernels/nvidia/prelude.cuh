@@ -90,6 +90,11 @@ struct program_runner {
     }
 };
 
+/* Of two numbers that are not negative. */
+DEVICE int64_t wide_quotient(int64_t dividend, int64_t divisor) {
+    return int64_t(uint64_t(dividend) / uint64_t(divisor));
+}
+
 DEVICE float f16_to_float(uint16_t bits) {
     float value;
     asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
