@@ -1,0 +1,117 @@
+#include "console.h"
+
+#include <signal.h>
+#include <stdarg.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <time.h>
+#include <unistd.h>
+
+static const char erase_line[] = "\r\033[K";
+
+static atomic_bool progress_shown;
+static atomic_bool deferring;
+static atomic_int caught;
+
+ty_status console_print(span text, ty_error *error) {
+    if (fwrite(text.data, 1, text.length, stdout) != text.length || fflush(stdout) != 0) {
+        return fail_file(error, "standard output");
+    }
+    return TY_OK;
+}
+
+static void end_progress(void) {
+    if (atomic_exchange(&progress_shown, false)) {
+        (void)!write(STDERR_FILENO, erase_line, sizeof erase_line - 1);
+    }
+}
+
+void console_note(const char *format, ...) {
+    char message[sizeof(ty_error) + 64];
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(message, sizeof message, format, arguments);
+    va_end(arguments);
+    char shown[4 * sizeof message];
+    int used = 0;
+    for (span rest = span_of(message); rest.length != 0;) {
+        uint32_t code = 0;
+        int length = utf8_decode(rest, &code);
+        if (length > 0 && code == '\n') {
+            /* Indented, so that no line can pass for a message of its own. */
+            used += sprintf(shown + used, "\n  ");
+        } else if (length > 0 && code >= ' ' && (code < 0x7f || code >= 0xa0)) {
+            used += sprintf(shown + used, "%.*s", length, rest.data);
+        } else {
+            used += sprintf(shown + used, "\\x%02x", (uint8_t)rest.data[0]);
+            length = 1;
+        }
+        rest = span_after(rest, (size_t)length);
+    }
+    end_progress();
+    (void)fprintf(stderr, "%.*s\n", used, shown);
+}
+
+void console_log(void *user, ty_log_level level, const char *message) {
+    if (level <= TY_LOG_WARNING || (user != NULL && *(const bool *)user)) {
+        console_note("tensoryard-llm: %s%s",
+                     level == TY_LOG_ERROR     ? "error: "
+                     : level == TY_LOG_WARNING ? "warning: "
+                                               : "",
+                     message);
+    }
+}
+
+double console_seconds(void) {
+    struct timespec time;
+    (void)clock_gettime(CLOCK_MONOTONIC, &time);
+    return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
+}
+
+void console_progress(void *user, uint64_t done_bytes, uint64_t total_bytes) {
+    (void)user;
+    static double next_time;
+    if (done_bytes >= total_bytes) {
+        end_progress();
+    } else if (console_seconds() >= next_time && isatty(STDERR_FILENO)) {
+        next_time = console_seconds() + 0.1;
+        atomic_store(&progress_shown, true);
+        (void)fprintf(stderr, "%sLoading weights: %.0f%%", erase_line,
+                      100 * (double)done_bytes / (double)total_bytes);
+    }
+}
+
+static void stop(int number) {
+    if (!atomic_load(&deferring) || atomic_exchange(&caught, number) != 0) {
+        end_progress();
+        _exit(EXIT_SIGNAL_BASE + number);
+    }
+}
+
+/* What reading a mapping gives when the file behind it has gone. */
+static void report_lost_file(int number) {
+    (void)number;
+    static const char message[] = "tensoryard-llm: error: a mapped file, such as the model, was "
+                                  "cut short or could not be read\n";
+    end_progress();
+    (void)!write(STDERR_FILENO, message, sizeof message - 1);
+    _exit(2);
+}
+
+void signals_install(void) {
+    struct sigaction action = {.sa_handler = stop, .sa_flags = SA_RESTART};
+    (void)sigaction(SIGINT, &action, NULL);
+    (void)sigaction(SIGTERM, &action, NULL);
+    action.sa_handler = report_lost_file;
+    (void)sigaction(SIGBUS, &action, NULL);
+    /* A limit on file size is then a failed write like any other. */
+    (void)signal(SIGXFSZ, SIG_IGN);
+}
+
+void signals_defer(void) {
+    atomic_store(&deferring, true);
+}
+
+int signals_caught(void) {
+    return atomic_load(&caught);
+}

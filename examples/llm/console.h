@@ -1,0 +1,26 @@
+/* The terminal: output, diagnostics, progress and signals. */
+#ifndef LLM_CONSOLE_H
+#define LLM_CONSOLE_H
+
+#include "text.h"
+
+/* Writes to standard output at once. */
+ty_status console_print(span text, ty_error *error);
+/* A line on standard error. Control characters, which may come from a file, are shown escaped. */
+void console_note(const char *format, ...) PRINTF_LIKE(1);
+/* A ty_log_function, whose `user` points to a bool: whether to show more than warnings. */
+void console_log(void *user, ty_log_level level, const char *message);
+/* A ty_progress_function. It shows nothing without a terminal. */
+void console_progress(void *user, uint64_t done_bytes, uint64_t total_bytes);
+double console_seconds(void);
+
+enum { EXIT_SIGNAL_BASE = 128 };
+
+/* From now on, a signal to stop ends the program at once. */
+void signals_install(void);
+/* From now on, the first such signal is only noted, so that results so far can be finished. */
+void signals_defer(void);
+/* The signal that was noted; 0 for none. */
+int signals_caught(void);
+
+#endif

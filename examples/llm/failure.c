@@ -1,0 +1,26 @@
+#include "failure.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+void failure_describe(ty_error *error, ty_status status, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    error->status = status;
+    (void)vsnprintf(error->message, sizeof error->message, format, arguments);
+    va_end(arguments);
+}
+
+void failure_from_errno(ty_error *error, const char *path) {
+    failure_describe(error, TY_IO_ERROR, "%s: %s", path, strerror(errno));
+}
+
+ty_status failure_about(ty_status status, const char *subject, ty_error *error) {
+    if (status != TY_OK) {
+        ty_error cause = *error;
+        failure_describe(error, status, "%s: %s", subject, cause.message);
+    }
+    return status;
+}

@@ -1,0 +1,164 @@
+#include "job.h"
+
+#include "console.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+/* Caches and batches are sized in these steps, so that kernels see whole tiles. */
+enum { CONTEXT_STEP = 256, BATCH_STEP = 16 };
+
+ty_status job_open(job *task, ty_error *error) {
+    const options *chosen = &task->chosen;
+    TRY(gguf_open(chosen->model, &task->file, error));
+    TRY(failure_about(architecture_read(&task->file, &task->model, error), chosen->model, error));
+    uint32_t seed = (uint32_t)chosen->seed;
+    if (chosen->seed == UNSET && getentropy(&seed, sizeof seed) != 0) {
+        return fail_file(error, "a random seed");
+    }
+    if (chosen->temperature > 0) {
+        buffer_printf(&task->members, ", \"seed\": %u", seed);
+    }
+    return sampler_create(task->model.vocabulary, chosen->temperature, chosen->top_p, seed,
+                          &task->chooser, error);
+}
+
+void job_close(job *task) {
+    engine_release(&task->runner);
+    ty_context_release(task->context);
+    sampler_release(&task->chooser);
+    architecture_release(&task->model);
+    gguf_close(&task->file);
+    ty_config_release(task->chosen.config);
+    free(task->members.data);
+    free(task->answer.data);
+}
+
+static int64_t round_up(int64_t count, int64_t multiple, int64_t most) {
+    int64_t rounded = (count + multiple - 1) / multiple * multiple;
+    return rounded < most ? rounded : most;
+}
+
+static ty_status choose_capacity(const job *task, int64_t length, int64_t batch, capacity *out_room,
+                                 ty_error *error) {
+    const architecture *model = &task->model;
+    int64_t given = task->chosen.context;
+    if (given != UNSET && length > given) {
+        return fail(error, TY_INVALID_ARGUMENT,
+                    "%" PRId64 " tokens do not fit in a --context of %" PRId64, length, given);
+    }
+    if (model->window != 0 && length > model->window) {
+        return fail(error, TY_UNSUPPORTED,
+                    "%" PRId64 " tokens are more than the model's sliding window of %" PRId64
+                    ", and sliding is not implemented",
+                    length, model->window);
+    }
+    if (length > model->trained_context && !task->chosen.bench) {
+        console_note("tensoryard-llm: warning: %" PRId64 " tokens are more than the %" PRId64
+                     " that the model was trained for",
+                     length, model->trained_context);
+    }
+    out_room->context = given != UNSET ? given : round_up(length, CONTEXT_STEP, INT64_MAX);
+    int64_t most = task->chosen.batch < out_room->context ? task->chosen.batch : out_room->context;
+    out_room->batch = batch > 1 ? round_up(batch, BATCH_STEP, most) : 1;
+    return TY_OK;
+}
+
+static double mebibytes(uint64_t bytes) {
+    return (double)bytes / (1 << 20);
+}
+
+static void summarise(const job *task, const ty_plan *plan) {
+    ty_plan_summary summary = {.struct_size = sizeof summary};
+    (void)ty_plan_get_summary(plan, &summary);
+    console_note("%s, %" PRId64 " layers, context %" PRId64 ", batch %" PRId64 ": %s placement",
+                 task->model.name, task->model.layer_count, task->runner.room.context,
+                 task->runner.room.batch, summary.strategy);
+    ty_plan_device device = {.struct_size = sizeof device};
+    for (uint32_t i = 0; ty_plan_get_device(plan, i, &device) == TY_OK; i++) {
+        if (device.partitions == 0) {
+            continue;
+        }
+        console_note("  %s: %.1f MiB of weights, %.1f of cache, %.1f of activations", device.name,
+                     mebibytes(device.weight_bytes), mebibytes(device.state_bytes),
+                     mebibytes(device.activation_bytes));
+        if (device.streamed_bytes != 0) {
+            console_note("  %s: %.1f MiB more of weights come from the host in every run",
+                         device.name, mebibytes(device.streamed_bytes));
+        }
+    }
+}
+
+/* The whole plan is printed by a dry run, and is part of a JSON answer. */
+static ty_status report(job *task, step kind, const ty_plan *plan, ty_error *error) {
+    bool json = task->chosen.json;
+    if (!json && !task->chosen.dry_run) {
+        return TY_OK;
+    }
+    char *text = NULL;
+    TRY(ty_plan_report(plan, json ? TY_PLAN_JSON : TY_PLAN_TEXT, &text, error));
+    if (json) {
+        buffer_printf(&task->members, ",\n\"%s_plan\": %s",
+                      kind == STEP_GREEDY ? "decode" : step_name(kind), text);
+    } else {
+        buffer_printf(&task->answer, "%s", text);
+    }
+    ty_text_release(text);
+    return TY_OK;
+}
+
+static ty_status show_plan(job *task, step kind, ty_error *error) {
+    ty_plan *plan = NULL;
+    ty_status status = engine_plan(&task->runner, kind, &plan, error);
+    if (status == TY_OK) {
+        summarise(task, plan);
+        status = task->chosen.dry_run ? report(task, kind, plan, error) : TY_OK;
+    }
+    ty_plan_release(plan);
+    return status;
+}
+
+static ty_status load_step(job *task, step kind, ty_error *error) {
+    TRY(engine_prepare(&task->runner, kind, error));
+    ty_plan *plan = ty_session_last_plan(task->runner.session);
+    ty_status status = report(task, kind, plan, error);
+    ty_plan_release(plan);
+    return status;
+}
+
+ty_status job_load(job *task, int64_t length, int64_t batch, const step *steps, size_t step_count,
+                   ty_error *error) {
+    capacity room;
+    TRY(choose_capacity(task, length, batch, &room, error));
+    ty_config_set_log(task->chosen.config, console_log, &task->chosen.verbose);
+    TRY(ty_context_create(task->chosen.config, &task->context, error));
+    TRY(engine_create(task->context, &task->model, room, &task->runner, error));
+    TRY(show_plan(task, steps[0], error));
+    if (task->chosen.dry_run) {
+        return TY_OK;
+    }
+    double start = console_seconds();
+    ty_session_set_progress(task->runner.session, console_progress, NULL);
+    for (size_t i = 0; i < step_count; i++) {
+        TRY(load_step(task, steps[i], error));
+    }
+    buffer_printf(&task->members, ", \"load_ms\": %.1f", (console_seconds() - start) * 1e3);
+    signals_defer();
+    return TY_OK;
+}
+
+step job_decoding_step(const job *task) {
+    return task->chosen.temperature > 0 ? STEP_DECODE : STEP_GREEDY;
+}
+
+ty_status job_next_token(job *task, int64_t remain, int32_t *id, ty_error *error) {
+    if (job_decoding_step(task) == STEP_DECODE) {
+        TRY(engine_decode(&task->runner, *id, error));
+        return sampler_choose(&task->chooser, engine_logits(&task->runner), id, error);
+    }
+    if (remain != 0) {
+        engine_begin_greedy(&task->runner, *id, remain);
+    }
+    return engine_next_greedy(&task->runner, id, error);
+}

@@ -1,0 +1,41 @@
+/* One invocation of the program: the model, the devices and the answer. */
+#ifndef LLM_JOB_H
+#define LLM_JOB_H
+
+#include "engine.h"
+#include "options.h"
+#include "sampler.h"
+
+enum { DEFAULT_TOKENS = 128 };
+
+typedef struct job {
+    options chosen;
+    gguf file;
+    architecture model;
+    ty_context *context;
+    engine runner;
+    sampler chooser;
+    buffer members; /* of the JSON answer, each after a comma */
+    buffer answer;  /* the text that is printed at the end, without --json */
+} job;
+
+/* Reads and checks the model's file. */
+ty_status job_open(job *task, ty_error *error);
+void job_close(job *task);
+
+/* Shows the plan for a sequence of `length` tokens, `batch` at a time. Then, unless this is a dry
+   run, loads the steps in order. The first, which decides the placement, should be the largest. */
+ty_status job_load(job *task, int64_t length, int64_t batch, const step *steps, size_t step_count,
+                   ty_error *error);
+/* The step that generates, given the temperature. */
+step job_decoding_step(const job *task);
+/* Replaces `*id` by the token that follows it. The first call of a sequence says how many `remain`,
+   and the others give 0. */
+ty_status job_next_token(job *task, int64_t remain, int32_t *id, ty_error *error);
+
+/* The tasks. Each adds to `answer`, or with --json to `members`. */
+ty_status job_generate(job *task, ty_error *error);
+ty_status job_perplexity(job *task, ty_error *error);
+ty_status job_bench(job *task, ty_error *error);
+
+#endif
