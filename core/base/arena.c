@@ -6,7 +6,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
-enum { ALIGNMENT = 16, SMALLEST_BLOCK = 16 << 10, HUGE_PAGE = 2 << 20 };
+enum { ALIGNMENT = 16, SMALLEST_BLOCK = 16 << 10, HUGE_PAGE = 2 << 20, LONG_ARRAY = 1 << 14 };
 
 typedef struct ty_arena_block {
     struct ty_arena_block *previous;
@@ -100,12 +100,14 @@ char *ty_arena_printf(ty_arena *arena, const char *format, ...) {
 }
 
 void *ty_arena_grow(ty_arena *arena, void *items, size_t count, size_t size) {
-    /* Capacities are powers of two, so the count alone tells when one is used up. */
-    bool full = (count & (count - 1)) == 0;
+    /* Capacities are powers of two, so the count alone tells when one is used up. Long arrays grow
+       fourfold, since their unused pages cost nothing and their old copies do. */
+    bool is_long = count >= LONG_ARRAY;
+    bool full = (count & (count - 1)) == 0 && (!is_long || __builtin_ctzll(count) % 2 == 0);
     if (!full) {
         return items;
     }
-    void *larger = ty_arena_allocate(arena, count == 0 ? 1 : count * 2, size);
+    void *larger = ty_arena_allocate(arena, count == 0 ? 1 : count * (is_long ? 4 : 2), size);
     if (larger != NULL && count != 0) {
         memcpy(larger, items, count * size);
     }

@@ -23,7 +23,7 @@ uint32_t ty_table_find(const ty_table *table, ty_key key) {
 
 bool ty_table_set(ty_table *table, ty_arena *arena, ty_key key, uint32_t value) {
     if (table->count >= table->capacity / 4 * 3) {
-        size_t capacity = table->capacity == 0 ? 16 : table->capacity * 2;
+        size_t capacity = table->capacity == 0 ? 4 : table->capacity * 2;
         ty_table_entry *entries = ty_arena_allocate(arena, capacity, sizeof *entries);
         if (entries == NULL) {
             return false;

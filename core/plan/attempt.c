@@ -82,7 +82,7 @@ uint32_t ty_transfers_of(const ty_work_op *op, const ty_work_op **out_transfers)
     return op->node == NULL;
 }
 
-void ty_sort_ops(ty_attempt *attempt, const uint32_t *ranks) {
+void ty_sort_ops(ty_attempt *attempt, uint32_t *ranks) {
     uint32_t count = attempt->op_count;
     bool sorted = true;
     for (uint32_t i = 1; sorted && i < count; i++) {
@@ -98,11 +98,20 @@ void ty_sort_ops(ty_attempt *attempt, const uint32_t *ranks) {
     for (uint32_t rank = 0; rank <= count + 1; rank++) {
         next[rank + 1] += next[rank];
     }
-    ty_work_op *ops = TY_NEW(&attempt->work, ty_work_op, count);
+    uint32_t *positions = ranks;
     for (uint32_t i = 0; i < count; i++) {
-        ops[next[ranks[i]]++] = attempt->ops[i];
+        positions[i] = next[ranks[i]]++;
     }
-    attempt->ops = ops;
+    for (uint32_t i = 0; i < count; i++) {
+        while (positions[i] != i) {
+            uint32_t there = positions[i];
+            ty_work_op displaced = attempt->ops[there];
+            attempt->ops[there] = attempt->ops[i];
+            attempt->ops[i] = displaced;
+            positions[i] = positions[there];
+            positions[there] = there;
+        }
+    }
 }
 
 bool ty_attempt_run(ty_attempt *attempt) {

@@ -169,8 +169,8 @@ ty_work_op ty_transfer_op(ty_attempt *attempt, uint32_t source, uint32_t target,
 uint32_t ty_transfers_of(const ty_work_op *op, const ty_work_op **out_transfers);
 /* Whether a transfer is too short to be worth a stream of its own. */
 bool ty_transfer_is_brief(const ty_attempt *attempt, const ty_work_op *op);
-/* Sorts the ops by rank, from 0 to op_count + 1, keeping the order of equals. */
-void ty_sort_ops(ty_attempt *attempt, const uint32_t *ranks);
+/* Sorts the ops by rank, from 0 to op_count + 1, keeping the order of equals. Spoils `ranks`. */
+void ty_sort_ops(ty_attempt *attempt, uint32_t *ranks);
 /* Sets `first` and `last` of every storage from the order of the ops. */
 void ty_measure_lives(ty_attempt *attempt);
 /* For each position, the bytes of a place's arena that are alive. */

@@ -10,8 +10,9 @@ typedef struct joiner {
     uint32_t *members; /* places, by their devices' numbers */
     uint32_t *devices;
     uint32_t member_count;
-    ty_work_op *ops;
-    uint32_t op_count;
+    ty_work_op *sorted; /* the ops of the node in hand */
+    uint32_t sorted_count;
+    uint32_t op_count; /* of those that are done, which are never more than were read */
 } joiner;
 
 static uint32_t place_of(const joiner *join, const ty_work_op *copy, uint32_t end) {
@@ -120,7 +121,7 @@ static ty_work_op member_op(const joiner *join, ty_work_exchange *exchange, uint
 static void add_stage(joiner *join, uint32_t begin, uint32_t end, uint32_t stage) {
     ty_attempt *attempt = join->attempt;
     uint32_t copy_count = find_members(join, begin, end, stage);
-    ty_work_op *target = join->ops + join->op_count;
+    ty_work_op *target = join->sorted + join->sorted_count;
     if (copy_count > 0) {
         target = TY_NEW(&attempt->work, ty_work_op, copy_count);
     }
@@ -131,13 +132,13 @@ static void add_stage(joiner *join, uint32_t begin, uint32_t end, uint32_t stage
         }
     }
     if (copy_count == 0) {
-        join->op_count += count;
+        join->sorted_count += count;
         return;
     }
     ty_work_exchange *exchange = TY_NEW(&attempt->work, ty_work_exchange, 1);
     *exchange = (ty_work_exchange){target, copy_count, join->member_count};
     for (uint32_t member = 0; member < join->member_count; member++) {
-        join->ops[join->op_count++] = member_op(join, exchange, member);
+        join->sorted[join->sorted_count++] = member_op(join, exchange, member);
     }
 }
 
@@ -152,12 +153,14 @@ static void add_node(joiner *join, uint32_t begin, uint32_t end) {
     for (uint32_t stage = join->first_stage; stage < after && !exchanges; stage++) {
         exchanges = find_members(join, begin, end, stage) > 0;
     }
+    join->sorted_count = 0;
     for (uint32_t stage = join->first_stage; exchanges && stage < after; stage++) {
         add_stage(join, begin, end, stage);
     }
-    for (uint32_t i = begin; !exchanges && i < end; i++) {
-        join->ops[join->op_count++] = attempt->ops[i];
-    }
+    uint32_t count = exchanges ? join->sorted_count : end - begin;
+    memmove(attempt->ops + join->op_count, exchanges ? join->sorted : attempt->ops + begin,
+            count * sizeof(ty_work_op));
+    join->op_count += count;
     join->first_stage = after + after % 2;
 }
 
@@ -180,9 +183,9 @@ void ty_join_exchanges(ty_attempt *attempt) {
         .attempt = attempt,
         .stages = TY_NEW(arena, uint32_t, attempt->op_count),
         .ready_in = TY_NEW(arena, uint32_t, attempt->storage_count),
+        .sorted = TY_NEW(arena, ty_work_op, attempt->op_count),
         .members = TY_NEW(arena, uint32_t, attempt->planner->site_count),
         .devices = TY_NEW(arena, uint32_t, attempt->planner->site_count),
-        .ops = TY_NEW(arena, ty_work_op, attempt->op_count),
     };
     for (uint32_t begin = 0, end = 0; begin < attempt->op_count; begin = end) {
         while (end < attempt->op_count && attempt->ops[end].origin == attempt->ops[begin].origin) {
@@ -190,6 +193,5 @@ void ty_join_exchanges(ty_attempt *attempt) {
         }
         add_node(&join, begin, end);
     }
-    attempt->ops = join.ops;
     attempt->op_count = join.op_count;
 }

@@ -28,16 +28,17 @@ static void note_demand(ty_realiser *realiser, const ty_operand *window, uint32_
     if (!lies_elsewhere(realiser, ty_pieces_near(tensor, window), space)) {
         return;
     }
+    ty_trade *trade = &realiser->trades[window->tensor];
     ty_key exact = window_key(window->tensor, space, window);
-    if (ty_table_find(&realiser->demanded_windows, exact) != TY_NONE) {
+    if (ty_table_find(&trade->windows, exact) != TY_NONE) {
         return;
     }
-    ty_table_set(&realiser->demanded_windows, arena, exact, 0);
+    ty_table_set(&trade->windows, arena, exact, 0);
     ty_key key = ty_key_of_pair(window->tensor, space);
-    uint32_t number = ty_table_find(&realiser->demand_numbers, key);
+    uint32_t number = ty_table_find(&trade->demands, key);
     if (number == TY_NONE) {
         number = realiser->demand_count;
-        ty_table_set(&realiser->demand_numbers, arena, key, number);
+        ty_table_set(&trade->demands, arena, key, number);
         (void)TY_PUSH(arena, realiser->demands, realiser->demand_count);
     }
     ty_demand *demand = &realiser->demands[number];
@@ -91,7 +92,7 @@ static bool needs_replica(const fetching *fetch) {
         return false;
     }
     ty_key key = ty_key_of_pair(fetch->tensor, ty_space_of(realiser, fetch->place));
-    uint32_t number = ty_table_find(&realiser->demand_numbers, key);
+    uint32_t number = ty_table_find(&realiser->trades[fetch->tensor].demands, key);
     return number != TY_NONE && realiser->demands[number].overlaps;
 }
 
@@ -229,13 +230,13 @@ static ty_operand fetch_window(fetching *fetch, const ty_operand *window) {
     operand = ty_window_held(window, false);
     ty_key key = window_key((uint64_t)fetch->version << 32 | window->tensor,
                             ty_space_of(realiser, fetch->place), window);
-    operand.tensor = ty_table_find(&realiser->gathered, key);
+    operand.tensor = ty_table_find(&realiser->trades[window->tensor].gathered, key);
     if (operand.tensor != TY_NONE) {
         return operand;
     }
     operand.tensor = ty_add_storage(attempt, tensor->name, fetch->place,
                                     ty_bytes(tensor->dtype, ty_window_elements(window)));
-    ty_table_set(&realiser->gathered, &attempt->work, key, operand.tensor);
+    ty_table_set(&realiser->trades[window->tensor].gathered, &attempt->work, key, operand.tensor);
     fetch->target = operand.tensor;
     ty_job job = ty_job_between(window, &operand);
     for (fetch->piece = near.begin; fetch->piece < near.end; fetch->piece++) {

@@ -115,10 +115,11 @@ static uint32_t report_entry(const motion *move, uint32_t from, uint32_t to) {
     /* Each version of state is a tensor of its own. */
     uint64_t version = move->tensor->kind == TY_FLAT_STATE ? move->tensor->written : 0;
     ty_key key = ty_key_of_pair(version << 32 | move->tensor_number, (uint64_t)from << 32 | to);
-    uint32_t number = ty_table_find(&realiser->transfer_numbers, key);
+    ty_table *numbers = &realiser->trades[move->tensor_number].transfers;
+    uint32_t number = ty_table_find(numbers, key);
     if (number == TY_NONE) {
         number = plan->summary.transfer_count;
-        ty_table_set(&realiser->transfer_numbers, &attempt->work, key, number);
+        ty_table_set(numbers, &attempt->work, key, number);
         *TY_PUSH(&attempt->keep, plan->transfers, plan->summary.transfer_count) =
             (ty_plan_transfer){
                 .struct_size = sizeof(ty_plan_transfer),

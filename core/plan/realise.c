@@ -226,7 +226,9 @@ static void realise_part(ty_realiser *realiser, const ty_part *part, const ty_wo
 }
 
 void ty_realise(ty_attempt *attempt) {
-    ty_realiser realiser = {.attempt = attempt, .planner = attempt->planner};
+    ty_realiser realiser = {.attempt = attempt,
+                            .planner = attempt->planner,
+                            .trades = TY_NEW(&attempt->work, ty_trade, attempt->tensor_count)};
     const ty_work_tensor *bound = bind_outputs(&realiser);
     for (uint32_t i = 0; i < attempt->tensor_count; i++) {
         choose_holding(&realiser, &attempt->tensors[i]);

@@ -19,23 +19,29 @@ typedef struct ty_replica {
     uint32_t *storages;
 } ty_replica;
 
+/* What is known of one tensor's crossings. Tables for each tensor stay in the cache, as one for the
+   whole graph would not. */
+typedef struct ty_trade {
+    ty_table demands;   /* memory -> entry of the realiser's demands */
+    ty_table windows;   /* those that each memory has demanded */
+    ty_table gathered;  /* window and memory -> storage */
+    ty_table transfers; /* source and target -> entry of the plan's transfers */
+} ty_trade;
+
 typedef struct ty_realiser {
     ty_attempt *attempt;
     const ty_planner *planner;
     uint32_t origin; /* of the part in hand */
     bool lazy;       /* for the ops that are added now */
 
-    ty_table demand_numbers;
-    ty_table demanded_windows;
+    ty_trade *trades; /* by tensor */
     ty_demand *demands;
     uint32_t demand_count;
     ty_table replica_numbers;
     ty_replica *replicas;
     uint32_t replica_count;
-    ty_table gathered;         /* tensor, window and memory -> storage */
-    ty_table bridged;          /* bytes of a device's storage -> their copy on the host */
-    ty_table weights;          /* device and weight key -> storage */
-    ty_table transfer_numbers; /* tensor, source and target -> entry of the plan's transfers */
+    ty_table bridged; /* bytes of a device's storage -> their copy on the host */
+    ty_table weights; /* device and weight key -> storage */
 } ty_realiser;
 
 static inline uint32_t ty_storage_place(const ty_realiser *realiser, uint32_t storage) {

@@ -1,6 +1,6 @@
 /* The planner's own benchmark: how its time and memory grow with the graph, and how near its
    placements are to the best of an exhaustive search. It plans for simulated devices, and runs
-   nothing. */
+   nothing. `bench-planner once STRATEGY BLOCKS` makes one plan, for a profiler. */
 #include "models.h"
 #include "plan/place.h"
 
@@ -275,6 +275,11 @@ int main(int argc, char **argv) {
         report_growth("a list", "auto", false, 1667);
         report_growth("strategy = layer", "layer", false, 1667);
         report_growth("strategy = tensor", "tensor", false, 167);
+    }
+    if (argc == 4 && strcmp(argv[1], "once") == 0) {
+        growth plan = plan_blocks(argv[2], false, (int)strtol(argv[3], NULL, 10));
+        printf("%s: %u nodes, %.1f ms, %.1f MiB\n", plan.strategy, plan.nodes, plan.milliseconds,
+               plan.mebibytes);
     }
     if (argc < 2 || strcmp(argv[1], "placement") == 0) {
         report_placement(1000);
