@@ -1,7 +1,6 @@
 #include "driver.h"
 
 #include <dlfcn.h>
-#include <string.h>
 
 #define DRIVER_LIBRARY "libcuda.so.1"
 #define OLDEST_DRIVER "version 545 (CUDA 12.3)"
@@ -9,21 +8,9 @@
 /* Drivers start threads and register handlers, so their code must stay mapped. */
 enum { OPEN_FLAGS = RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE, OLDEST_VERSION = 12030 };
 
-const char *cuda_find_symbols(void *library, void *table, const cuda_symbol *symbols,
-                              size_t count) {
-    for (size_t index = 0; index < count; index++) {
-        void *address = dlsym(library, symbols[index].name);
-        if (address == NULL) {
-            return symbols[index].name;
-        }
-        memcpy((char *)table + symbols[index].offset, &address, sizeof address);
-    }
-    return NULL;
-}
-
 #define TEXT_OF(name) #name
 #define DRIVER_SYMBOL(name) {TEXT_OF(name), offsetof(cuda_driver, name)},
-static const cuda_symbol driver_symbols[] = {
+static const gpu_symbol driver_symbols[] = {
     {"cuCtxCreate_v2", offsetof(cuda_driver, create_context)},
     {"cuEventElapsedTime", offsetof(cuda_driver, time_between)},
     {"cuGraphAddDependencies_v2", offsetof(cuda_driver, add_edges)},
@@ -31,7 +18,7 @@ static const cuda_symbol driver_symbols[] = {
 
 static ty_status start_driver(cuda_driver *driver, ty_error *error) {
     const char *missing =
-        cuda_find_symbols(driver->library, driver, driver_symbols, TY_COUNT(driver_symbols));
+        gpu_find_symbols(driver->library, driver, driver_symbols, TY_COUNT(driver_symbols));
     if (missing != NULL) {
         return ty_fail(error, TY_NOT_FOUND,
                        DRIVER_LIBRARY
@@ -127,7 +114,7 @@ typedef struct nvml_functions {
 } nvml_functions;
 
 uint64_t cuda_free_memory(const char *pci_address) {
-    static const cuda_symbol symbols[] = {
+    static const gpu_symbol symbols[] = {
         {"nvmlInit_v2", offsetof(nvml_functions, start)},
         {"nvmlShutdown", offsetof(nvml_functions, stop)},
         {"nvmlDeviceGetHandleByPciBusId_v2", offsetof(nvml_functions, find)},
@@ -139,8 +126,7 @@ uint64_t cuda_free_memory(const char *pci_address) {
     }
     nvml_functions nvml;
     nvml_memory memory = {0};
-    if (cuda_find_symbols(library, &nvml, symbols, TY_COUNT(symbols)) == NULL &&
-        nvml.start() == 0) {
+    if (gpu_find_symbols(library, &nvml, symbols, TY_COUNT(symbols)) == NULL && nvml.start() == 0) {
         void *device = NULL;
         if (nvml.find(pci_address, &device) != 0 || nvml.memory(device, &memory) != 0) {
             memory.free = 0;

@@ -2,8 +2,9 @@
 #ifndef TENSORYARD_CUDA_DRIVER_H
 #define TENSORYARD_CUDA_DRIVER_H
 
+#include "vendor.h"
+
 #include <cuda.h>
-#include <tensoryard/kit.h>
 
 /* cuda.h turns most of these names into their versioned symbols, here and wherever they are used.
  */
@@ -30,6 +31,7 @@
     X(cuMemFree)                                                                                   \
     X(cuMemHostRegister)                                                                           \
     X(cuMemHostUnregister)                                                                         \
+    X(cuPointerGetAttributes)                                                                      \
     X(cuMemcpyHtoDAsync)                                                                           \
     X(cuMemcpyDtoHAsync)                                                                           \
     X(cuMemcpyPeerAsync)                                                                           \
@@ -50,6 +52,7 @@
     X(cuGraphCreate)                                                                               \
     X(cuGraphDestroy)                                                                              \
     X(cuGraphAddKernelNode)                                                                        \
+    X(cuGraphKernelNodeSetAttribute)                                                               \
     X(cuGraphInstantiateWithFlags)                                                                 \
     X(cuGraphExecKernelNodeSetParams)                                                              \
     X(cuGraphLaunch)                                                                               \
@@ -67,7 +70,12 @@ typedef struct cuda_driver {
     CUresult (*time_between)(float *out_milliseconds, CUevent begin, CUevent end);
     CUresult (*add_edges)(CUgraph graph, const CUgraphNode *from, const CUgraphNode *to,
                           const CUgraphEdgeData *edges, size_t count);
+    bool overlaps_kernels, uses_libraries; /* options */
 } cuda_driver;
+
+static inline const cuda_driver *cuda_driver_of(const ty_device *device) {
+    return device->plugin->driver;
+}
 
 /* Returns TY_NOT_FOUND, with the reason, if there is no usable driver. */
 ty_status cuda_driver_open(cuda_driver *driver, ty_error *error);
@@ -79,14 +87,10 @@ ty_status cuda_check(const cuda_driver *driver, CUresult result, const char *act
 /* Calls a driver function, and yields a status. */
 #define CUDA_CALL(driver, error, function, ...)                                                    \
     cuda_check((driver), (driver)->function(__VA_ARGS__), #function, (error))
-
-typedef struct cuda_symbol {
-    const char *name;
-    size_t offset; /* of its pointer in a table */
-} cuda_symbol;
-
-/* Fills a table of function pointers. Returns the name of the first that is missing, or NULL. */
-const char *cuda_find_symbols(void *library, void *table, const cuda_symbol *symbols, size_t count);
+/* The same, with a device's driver. */
+#define CUDA_ON(device, error, function, ...)                                                      \
+    cuda_check(cuda_driver_of(device), cuda_driver_of(device)->function(__VA_ARGS__), #function,   \
+               (error))
 
 /* The free bytes of a GPU according to NVML, which needs no context; 0 if it cannot tell. */
 uint64_t cuda_free_memory(const char *pci_address);

@@ -1,6 +1,6 @@
-#include "fft.h"
-
+/* Fourier transforms by cuFFT, where it is installed and can take the strides. */
 #include "axes.h"
+#include "calls.h"
 
 #include <dlfcn.h>
 #include <stdlib.h>
@@ -9,7 +9,8 @@
 enum { COMPLEX_TO_COMPLEX = 0x29, FORWARD = -1, INVERSE = 1 };
 enum { MOST_CALLS = 4096, ELEMENT_BYTES = 8 };
 
-struct cuda_fft_library {
+/* It is opened by a device's first FFT, and kept in its `own`. */
+typedef struct cuda_fft_library {
     void *library; /* NULL if it could not be opened */
     int (*create)(int *out_plan);
     int (*destroy)(int plan);
@@ -19,12 +20,12 @@ struct cuda_fft_library {
                 long long target_stride, long long target_distance, int type, long long batches,
                 size_t *out_work_bytes);
     int (*set_work_area)(int plan, CUdeviceptr area);
-    int (*set_stream)(int plan, CUstream queue);
+    int (*set_stream)(int plan, gpu_queue *queue);
     int (*run)(int plan, CUdeviceptr source, CUdeviceptr target, int direction);
-};
+} cuda_fft_library;
 
 /* cuFFT takes one axis of batches. A second one is a loop of calls. */
-struct cuda_fft {
+struct gpu_library_call {
     int plan;
     int direction;
     bool uses_scratch;
@@ -42,7 +43,7 @@ typedef struct fft_layout {
 
 static const cuda_fft_library *open_library(ty_device *device) {
     static const char *const names[] = {"libcufft.so.12", "libcufft.so.11"};
-    static const cuda_symbol symbols[] = {
+    static const gpu_symbol symbols[] = {
         {"cufftCreate", offsetof(cuda_fft_library, create)},
         {"cufftDestroy", offsetof(cuda_fft_library, destroy)},
         {"cufftSetAutoAllocation", offsetof(cuda_fft_library, set_allocation)},
@@ -51,7 +52,7 @@ static const cuda_fft_library *open_library(ty_device *device) {
         {"cufftSetStream", offsetof(cuda_fft_library, set_stream)},
         {"cufftExecC2C", offsetof(cuda_fft_library, run)},
     };
-    if (device->fft_library == NULL) {
+    if (device->own == NULL) {
         cuda_fft_library *own = calloc(1, sizeof *own);
         if (own == NULL) {
             return NULL;
@@ -59,7 +60,7 @@ static const cuda_fft_library *open_library(ty_device *device) {
         for (size_t index = 0; index < TY_COUNT(names) && own->library == NULL; index++) {
             own->library = dlopen(names[index], RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
             if (own->library != NULL &&
-                cuda_find_symbols(own->library, own, symbols, TY_COUNT(symbols)) != NULL) {
+                gpu_find_symbols(own->library, own, symbols, TY_COUNT(symbols)) != NULL) {
                 dlclose(own->library);
                 own->library = NULL;
             }
@@ -68,16 +69,18 @@ static const cuda_fft_library *open_library(ty_device *device) {
             ty_host_log(device->plugin->host, TY_LOG_INFO,
                         "%s is not installed, so FFTs use slower kernels", names[0]);
         }
-        device->fft_library = own;
+        device->own = own;
     }
-    return device->fft_library->library != NULL ? device->fft_library : NULL;
+    const cuda_fft_library *cufft = device->own;
+    return cufft->library != NULL ? cufft : NULL;
 }
 
 void cuda_fft_close(ty_device *device) {
-    if (device->fft_library != NULL && device->fft_library->library != NULL) {
-        dlclose(device->fft_library->library);
+    cuda_fft_library *cufft = device->own;
+    if (cufft != NULL && cufft->library != NULL) {
+        dlclose(cufft->library);
     }
-    free(device->fft_library);
+    free(cufft);
 }
 
 /* The transformed axes must nest in the same order in the input and the output. */
@@ -105,7 +108,7 @@ static bool describe_axes(const gpu_view views[2], uint32_t axes, fft_layout *la
 }
 
 static bool describe_batches(const gpu_view views[2], uint32_t axes, fft_layout *layout,
-                             cuda_fft *fft) {
+                             gpu_library_call *fft) {
     gpu_axes rest;
     gpu_axes_of(&rest, views, 2, axes);
     /* Neighbouring batches let cuFFT read whole lines of memory along a strided axis. */
@@ -122,12 +125,12 @@ static bool describe_batches(const gpu_view views[2], uint32_t axes, fft_layout 
     return rest.count <= 2 && fft->calls <= MOST_CALLS && layout->distances[0] > 0;
 }
 
-cuda_fft *cuda_fft_plan(ty_device *device, const ty_node *node, uint64_t scratch_bytes) {
+gpu_library_call *cuda_fft_plan(ty_device *device, const ty_node *node, uint64_t scratch_bytes) {
     gpu_view views[2] = {gpu_view_of(ty_node_input(node, 0), 0),
                          gpu_view_of(ty_node_output(node, 0), 0)};
     fft_layout layout = {0};
-    cuda_fft own = {.direction = node->attributes.fft.inverse != 0 ? INVERSE : FORWARD};
-    if (!device->plugin->uses_libraries || ty_operand_is_dynamic(ty_node_output(node, 0)) ||
+    gpu_library_call own = {.direction = node->attributes.fft.inverse != 0 ? INVERSE : FORWARD};
+    if (!cuda_driver_of(device)->uses_libraries || ty_operand_is_dynamic(ty_node_output(node, 0)) ||
         !describe_axes(views, node->attributes.fft.axes, &layout) ||
         !describe_batches(views, node->attributes.fft.axes, &layout, &own)) {
         return NULL;
@@ -137,7 +140,7 @@ cuda_fft *cuda_fft_plan(ty_device *device, const ty_node *node, uint64_t scratch
         return NULL;
     }
     size_t work_bytes = 0;
-    cuda_fft *fft = NULL;
+    gpu_library_call *fft = NULL;
     if (cufft->set_allocation(own.plan, 0) == 0 &&
         cufft->make(own.plan, layout.rank, layout.lengths, layout.extents[0], layout.strides[0],
                     layout.distances[0], layout.extents[1], layout.strides[1], layout.distances[1],
@@ -154,12 +157,12 @@ cuda_fft *cuda_fft_plan(ty_device *device, const ty_node *node, uint64_t scratch
     return fft;
 }
 
-ty_status cuda_fft_run(ty_device *device, const cuda_fft *fft, CUstream queue,
-                       const uint64_t addresses[2], uint64_t scratch, ty_error *error) {
-    const cuda_fft_library *cufft = device->fft_library;
+ty_status cuda_fft_run(ty_device *device, const gpu_library_call *fft, gpu_queue *queue,
+                       const uint64_t addresses[3], ty_error *error) {
+    const cuda_fft_library *cufft = device->own;
     int result = cufft->set_stream(fft->plan, queue);
     if (result == 0 && fft->uses_scratch) {
-        result = cufft->set_work_area(fft->plan, scratch);
+        result = cufft->set_work_area(fft->plan, addresses[2]);
     }
     for (uint64_t call = 0; result == 0 && call < (uint64_t)fft->calls; call++) {
         result =
@@ -175,9 +178,8 @@ ty_status cuda_fft_run(ty_device *device, const cuda_fft *fft, CUstream queue,
     return TY_OK;
 }
 
-void cuda_fft_release(ty_device *device, cuda_fft *fft) {
-    if (fft != NULL) {
-        device->fft_library->destroy(fft->plan);
-        free(fft);
-    }
+void cuda_fft_release(ty_device *device, gpu_library_call *fft) {
+    const cuda_fft_library *cufft = device->own;
+    cufft->destroy(fft->plan);
+    free(fft);
 }

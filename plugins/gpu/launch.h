@@ -101,6 +101,7 @@ typedef union gpu_arguments {
     gpu_tensor_arguments tensor;
     gpu_attention_arguments attention;
     gpu_fft_arguments fft;
+    gpu_scalar_arguments scalars;
     /* A kernel's view of a struct with descriptors is padded to their alignment. */
     char padded[sizeof(gpu_attention_arguments) + 64];
 } gpu_arguments;
@@ -118,6 +119,21 @@ typedef struct gpu_launch {
     gpu_program_words words;
 } gpu_launch;
 
+/* A scalar's bit in a set of them. The last bit stands for all the later scalars. */
+static inline uint64_t gpu_scalar_bit(uint32_t scalar) {
+    return UINT64_C(1) << (scalar < 63 ? scalar : 63);
+}
+
+typedef struct gpu_scalar_use {
+    bool reads;      /* a launch reads the scalars in device memory */
+    uint64_t served; /* the launches are right for every value of these */
+    /* Unless `most` is 0, the node is lowered again when this served scalar leaves the range. */
+    struct {
+        uint32_t scalar;
+        int64_t least, most;
+    } range;
+} gpu_scalar_use;
+
 /* One node with this run's extents, and where its launches go. */
 typedef struct gpu_request {
     const gpu_target *target;
@@ -129,7 +145,7 @@ typedef struct gpu_request {
     const int64_t *scalars; /* NULL while the extents are their bounds */
     /* A copy of each run's scalars in device memory; see gpu_scalar_address. */
     uint64_t device_scalars;
-    uint64_t *out_read_on_device; /* bit i for scalar i; may be NULL */
+    gpu_scalar_use *scalar_use; /* filled in, unless it is NULL */
     uint64_t scratch;
     uint64_t scratch_bytes;
     ty_status (*emit)(void *context, const gpu_launch *launch, ty_error *error);
@@ -140,6 +156,12 @@ typedef struct gpu_request {
 ty_status gpu_supports(const gpu_target *target, const ty_node *node, ty_support *support);
 /* Emits the launches of a node, in order, or returns TY_UNSUPPORTED with the reason. */
 ty_status gpu_lower(const gpu_request *request, ty_error *error);
+enum { GPU_MOST_FUSED = 8 };
+/* Finds runs of nodes to lower together, and may rewrite the nodes of a plugin's own copy of a
+   partition to suit. Where a run starts, `out_spans` has its length. An FFT is a run by itself. */
+void gpu_fuse(const gpu_target *target, ty_partition *partition, uint8_t *out_spans);
+/* Emits the launches of such a run. Its requests share `emit`, `context` and `scalar_use`. */
+ty_status gpu_lower_fused(const gpu_request *requests, uint32_t count, ty_error *error);
 /* Emits what scales the output of an FFT node that a library has transformed. */
 ty_status gpu_lower_fft_scale(const gpu_request *request, ty_error *error);
 /* The packing extension. */

@@ -54,13 +54,20 @@ bool gpu_take_scratch(gpu_lowering *lowering, uint64_t bytes, uint64_t *out_addr
     return true;
 }
 
-uint64_t gpu_scalar_address(gpu_lowering *lowering, uint32_t scalar) {
+uint64_t gpu_scalar_value_address(gpu_lowering *lowering, uint32_t scalar) {
     const gpu_request *request = lowering->request;
-    /* The last bit stands for all later scalars, so one of them cannot clear it. */
-    if (request->out_read_on_device != NULL && scalar < 63) {
-        *request->out_read_on_device |= UINT64_C(1) << scalar;
+    if (request->scalar_use != NULL) {
+        request->scalar_use->reads = true;
     }
     return request->device_scalars + scalar * sizeof(int64_t);
+}
+
+uint64_t gpu_scalar_address(gpu_lowering *lowering, uint32_t scalar) {
+    gpu_scalar_use *use = lowering->request->scalar_use;
+    if (use != NULL && gpu_scalar_bit(scalar) != gpu_scalar_bit(scalar + 1)) {
+        use->served |= gpu_scalar_bit(scalar);
+    }
+    return gpu_scalar_value_address(lowering, scalar);
 }
 
 bool gpu_is_preferred(const gpu_target *target, const char *name) {

@@ -25,6 +25,8 @@ uint64_t gpu_scratch_left(const gpu_lowering *lowering);
    await_inputs. Asking promises that the node's launches are right for every value of it, so the
    node is not lowered again, and its graph is not updated, when it changes. */
 uint64_t gpu_scalar_address(gpu_lowering *lowering, uint32_t scalar);
+/* The same address, without the promise. */
+uint64_t gpu_scalar_value_address(gpu_lowering *lowering, uint32_t scalar);
 /* Whether the target asks for this kernel by name. */
 bool gpu_is_preferred(const gpu_target *target, const char *name);
 

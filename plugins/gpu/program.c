@@ -11,16 +11,10 @@ typedef struct program_builder {
     gpu_axes axes;
 } program_builder;
 
-/* A position or a run-time scalar, as a view of bytes whose addresses are its values. */
-static gpu_view counter_view(const gpu_lowering *lowering, const ty_instruction *instruction) {
-    gpu_view view = {.dtype = TY_U8};
-    const int64_t *scalars = lowering->request->scalars;
-    if (instruction->opcode == TY_EXPR_INDEX) {
-        view.address = (uint64_t)instruction->immediate.integer;
-        view.strides[instruction->arguments[0]] = 1;
-    } else if (scalars != NULL) {
-        view.address = (uint64_t)scalars[instruction->immediate.integer];
-    }
+/* A position, as a view of bytes whose addresses are its values. */
+static gpu_view counter_view(const ty_instruction *instruction) {
+    gpu_view view = {.dtype = TY_U8, .address = (uint64_t)instruction->immediate.integer};
+    view.strides[instruction->arguments[0]] = 1;
     return view;
 }
 
@@ -35,8 +29,13 @@ static ty_status add_operand(gpu_lowering *lowering, program_builder *builder,
     if (instruction->opcode == TY_EXPR_INPUT) {
         builder->views[slot] = expression->inputs[instruction->immediate.integer];
         program->operands[slot].dtype = (uint8_t)builder->views[slot].dtype;
+    } else if (instruction->opcode == TY_EXPR_SCALAR) {
+        builder->views[slot] = (gpu_view){.dtype = TY_I64,
+                                          .address = gpu_scalar_value_address(
+                                              lowering, (uint32_t)instruction->immediate.integer)};
+        program->operands[slot].dtype = TY_I64;
     } else {
-        builder->views[slot] = counter_view(lowering, instruction);
+        builder->views[slot] = counter_view(instruction);
         program->operands[slot] =
             (gpu_program_operand){.dtype = TY_I64, .access = GPU_ACCESS_COUNTER};
     }

@@ -221,11 +221,10 @@ static void a_graph_follows_new_addresses_without_a_new_instance(void **state) {
     }
     assert_int_equal(counter(own, "graph_instantiations"), 1);
     assert_int_equal(counter(own, "graph_updates"), 2);
-    assert_int_equal(counter(own, "kernels"), 1);
     assert_int_equal(submit(own, INPUT, 4, 0), TY_INVALID_ARGUMENT);
 }
 
-static void a_graph_is_rebuilt_only_when_an_extent_needs_other_kernels(void **state) {
+static void a_graph_follows_new_extents_without_a_new_instance(void **state) {
     fixture *own = *state;
     assert_int_equal(open_device(own), TY_OK);
     assert_int_equal(prepare_chain(own, true), TY_OK);
@@ -237,7 +236,7 @@ static void a_graph_is_rebuilt_only_when_an_extent_needs_other_kernels(void **st
     assert_int_equal(submit(own, INPUT, 0, 1001), TY_OK);
     assert_int_equal(first_launch(own)->parameters[0], 1001);
     assert_int_equal(first_launch(own)->blocks, 4);
-    assert_int_equal(counter(own, "graph_instantiations"), 2);
+    assert_int_equal(counter(own, "graph_instantiations"), 1);
 }
 
 static void without_graphs_each_kernel_is_launched(void **state) {
@@ -268,8 +267,12 @@ static void each_driver_failure_is_an_error_and_leaks_nothing(void **state) {
             assert_int_equal(status, TY_OK);
             break;
         }
-        assert_int_equal(status, TY_OUT_OF_MEMORY);
-        assert_non_null(strstr(own->error.message, "CUDA_ERROR_OUT_OF_MEMORY"));
+        if (status == TY_OK) {
+            assert_int_equal(counter(own, "graph_update_failures"), 1);
+        } else {
+            assert_int_equal(status, TY_OUT_OF_MEMORY);
+            assert_non_null(strstr(own->error.message, "CUDA_ERROR_OUT_OF_MEMORY"));
+        }
         if (own->executable != NULL) {
             assert_int_equal(submit(own, SPARE, 0, 0), TY_OK);
             assert_true(was_given(first_launch(own), own->buffers[SPARE]));
@@ -350,7 +353,7 @@ int main(void) {
         TEST(a_missing_gpu_or_an_old_driver_is_a_reason),
         TEST(virtual_devices_are_distinct_peers_described_without_a_context),
         TEST(a_graph_follows_new_addresses_without_a_new_instance),
-        TEST(a_graph_is_rebuilt_only_when_an_extent_needs_other_kernels),
+        TEST(a_graph_follows_new_extents_without_a_new_instance),
         TEST(without_graphs_each_kernel_is_launched),
         TEST(each_driver_failure_is_an_error_and_leaks_nothing),
         TEST(a_copy_may_cross_a_pinned_range_and_a_wait_may_time_out),

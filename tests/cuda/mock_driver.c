@@ -20,7 +20,7 @@ CUresult cuGraphAddDependencies_v2(CUgraph graph, const CUgraphNode *from, const
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name,performance-no-int-to-ptr)
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 
-enum { MOST_NODES = 1024 };
+enum { MOST_NODES = 2048, MOST_RANGES = 4096 };
 
 struct CUfunc_st {
     char name[40];
@@ -31,7 +31,17 @@ struct CUfunc_st {
 struct CUgraph_st {
     size_t count;
     mock_launch *nodes;
+    CUgraph source; /* of an instance */
 };
+
+struct CUevent_st {
+    CUstream stream;
+};
+
+typedef struct memory_range {
+    uintptr_t begin, end;
+    CUmemorytype kind;
+} memory_range;
 
 static mock_state state = {.architecture = 90, .version = 13000};
 
@@ -192,39 +202,70 @@ CUresult cuCtxEnablePeerAccess(CUcontext peer, unsigned flags) {
 
 /* ---- Memory, streams and events ---- */
 
-static char *pinned_begin;
-static char *pinned_end;
+static memory_range ranges[MOST_RANGES];
+static size_t range_count;
+
+static memory_range *range_at(uintptr_t address) {
+    for (memory_range *range = ranges; range < ranges + range_count; range++) {
+        if (range->begin <= address && address < range->end) {
+            return range;
+        }
+    }
+    return NULL;
+}
+
+static CUresult add_range(uintptr_t begin, size_t bytes, CUmemorytype kind) {
+    TRY(require(range_count < MOST_RANGES));
+    ranges[range_count++] = (memory_range){begin, begin + bytes, kind};
+    return CUDA_SUCCESS;
+}
+
+static CUresult remove_range(uintptr_t begin) {
+    memory_range *range = range_at(begin);
+    TRY(require(range != NULL && range->begin == begin));
+    *range = ranges[--range_count];
+    return CUDA_SUCCESS;
+}
 
 CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes) {
     TRY(require(bytes > 0));
-    return make(address, bytes);
+    TRY(make(address, bytes));
+    return add_range(*address, bytes, CU_MEMORYTYPE_DEVICE);
 }
 
 CUresult cuMemFree(CUdeviceptr address) {
+    TRY(remove_range(address));
     return destroy((void *)address);
 }
 
 CUresult cuMemHostRegister(void *host, size_t bytes, unsigned flags) {
     TRY(fallible());
-    pinned_begin = host;
-    pinned_end = pinned_begin + bytes;
     state.alive++;
-    return CUDA_SUCCESS;
+    return add_range((uintptr_t)host, bytes, CU_MEMORYTYPE_HOST);
 }
 
 CUresult cuMemHostUnregister(void *host) {
-    pinned_begin = NULL;
-    pinned_end = NULL;
-    return require(state.alive-- > 0);
+    state.alive--;
+    return remove_range((uintptr_t)host);
 }
 
-static bool crosses(const char *host, size_t bytes, const char *edge) {
-    return (uintptr_t)host < (uintptr_t)edge && (uintptr_t)edge < (uintptr_t)host + bytes;
+CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute *wanted, void **values,
+                                CUdeviceptr address) {
+    const memory_range *range = range_at(address);
+    for (unsigned index = 0; index < count; index++) {
+        bool is_kind = wanted[index] == CU_POINTER_ATTRIBUTE_MEMORY_TYPE && range != NULL;
+        *(unsigned *)values[index] = is_kind ? range->kind : 0;
+    }
+    return require(state.depth > 0);
 }
 
 static CUresult copy(void *target, const void *source, size_t bytes, const char *host) {
     TRY(fallible());
-    TRY(require(!crosses(host, bytes, pinned_begin) && !crosses(host, bytes, pinned_end)));
+    uintptr_t begin = (uintptr_t)host;
+    for (const memory_range *range = ranges; range < ranges + range_count; range++) {
+        bool is_inside = range->begin <= begin && begin + bytes <= range->end;
+        TRY(require(is_inside || range->end <= begin || begin + bytes <= range->begin));
+    }
     memcpy(target, source, bytes);
     return CUDA_SUCCESS;
 }
@@ -251,15 +292,18 @@ CUresult cuStreamDestroy(CUstream stream) {
 }
 
 CUresult cuStreamSynchronize(CUstream stream) {
+    state.blocking_calls++;
     return require(stream != NULL);
 }
 
 CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
+    state.waiting_stream = stream;
+    state.awaited_stream = event->stream;
     return fallible();
 }
 
 CUresult cuEventCreate(CUevent *event, unsigned flags) {
-    return make(event, 1);
+    return make(event, sizeof **event);
 }
 
 CUresult cuEventDestroy(CUevent event) {
@@ -267,6 +311,7 @@ CUresult cuEventDestroy(CUevent event) {
 }
 
 CUresult cuEventRecord(CUevent event, CUstream stream) {
+    event->stream = stream;
     return fallible();
 }
 
@@ -275,6 +320,7 @@ CUresult cuEventQuery(CUevent event) {
 }
 
 CUresult cuEventSynchronize(CUevent event) {
+    state.blocking_calls++;
     return fallible();
 }
 
@@ -346,12 +392,18 @@ static CUresult capture(mock_launch *launch, const CUDA_KERNEL_NODE_PARAMS *node
     TRY(fallible());
     TRY(require(node->gridDimX > 0 && node->gridDimX <= INT32_MAX && node->blockDimX <= 1024 &&
                 node->sharedMemBytes <= function->shared_limit));
-    *launch = (mock_launch){.blocks = node->gridDimX, .in_graph = in_graph};
+    *launch = (mock_launch){.blocks = node->gridDimX, .cluster = 1, .in_graph = in_graph};
     memcpy(launch->kernel, function->name, sizeof launch->kernel);
     memcpy(launch->parameters, node->kernelParams[0], function->parameter_bytes[0]);
     memcpy((char *)launch->parameters + function->parameter_bytes[0], node->kernelParams[1],
            function->parameter_bytes[1]);
     return CUDA_SUCCESS;
+}
+
+static CUresult set_cluster(mock_launch *launch, const CUlaunchAttributeValue *value) {
+    launch->cluster = value->clusterDim.x;
+    return require(state.architecture >= 90 && launch->cluster <= 8 && value->clusterDim.y == 1 &&
+                   value->clusterDim.z == 1 && launch->blocks % launch->cluster == 0);
 }
 
 CUresult cuLaunchKernelEx(const CUlaunchConfig *configuration, CUfunction function,
@@ -361,7 +413,13 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *configuration, CUfunction functi
                                     .blockDimX = configuration->blockDimX,
                                     .sharedMemBytes = configuration->sharedMemBytes,
                                     .kernelParams = parameters};
-    TRY(capture(&state.launches[state.launch_count % MOCK_LAUNCHES], &node, false));
+    mock_launch *launch = &state.launches[state.launch_count % MOCK_LAUNCHES];
+    TRY(capture(launch, &node, false));
+    for (unsigned index = 0; index < configuration->numAttrs; index++) {
+        if (configuration->attrs[index].id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION) {
+            TRY(set_cluster(launch, &configuration->attrs[index].value));
+        }
+    }
     state.launch_count++;
     return CUDA_SUCCESS;
 }
@@ -376,18 +434,25 @@ CUresult cuGraphDestroy(CUgraph graph) {
     return destroy(graph);
 }
 
-/* A node is 1 + its position. */
+/* A node is its launch in the graph. */
 CUresult cuGraphAddKernelNode(CUgraphNode *node, CUgraph graph, const CUgraphNode *after,
                               size_t count, const CUDA_KERNEL_NODE_PARAMS *parameters) {
     TRY(require(graph->count < MOST_NODES));
     TRY(capture(&graph->nodes[graph->count], parameters, true));
-    *node = (CUgraphNode)++graph->count;
+    *node = (CUgraphNode)&graph->nodes[graph->count++];
     return CUDA_SUCCESS;
+}
+
+CUresult cuGraphKernelNodeSetAttribute(CUgraphNode node, CUkernelNodeAttrID attribute,
+                                       const CUkernelNodeAttrValue *value) {
+    TRY(require(attribute == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION));
+    TRY(fallible());
+    return set_cluster((mock_launch *)node, value);
 }
 
 CUresult cuGraphAddDependencies_v2(CUgraph graph, const CUgraphNode *from, const CUgraphNode *to,
                                    const CUgraphEdgeData *edges, size_t count) {
-    TRY(require((uintptr_t)*from + 1 == (uintptr_t)*to &&
+    TRY(require((mock_launch *)*from + 1 == (mock_launch *)*to &&
                 (edges->type == 0 || state.architecture >= 90)));
     return fallible();
 }
@@ -397,18 +462,25 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec *instance, CUgraph graph,
     CUgraph own = NULL;
     TRY(cuGraphCreate(&own, 0));
     own->count = graph->count;
+    own->source = graph;
     memcpy(own->nodes, graph->nodes, graph->count * sizeof(mock_launch));
     *instance = (CUgraphExec)own;
     return CUDA_SUCCESS;
 }
 
+/* As with the real driver, the node keeps its cluster dimensions, and the call succeeds. */
 CUresult cuGraphExecKernelNodeSetParams(CUgraphExec instance, CUgraphNode node,
                                         const CUDA_KERNEL_NODE_PARAMS *parameters) {
     CUgraph graph = (CUgraph)instance;
-    size_t index = (uintptr_t)node - 1;
-    TRY(require(index < graph->count &&
-                strcmp(graph->nodes[index].kernel, parameters->func->name) == 0));
-    return capture(&graph->nodes[index], parameters, true);
+    size_t index = (size_t)((mock_launch *)node - graph->source->nodes);
+    TRY(require(index < graph->count));
+    if (state.refuses_updates) {
+        return CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE;
+    }
+    unsigned cluster = graph->nodes[index].cluster;
+    TRY(capture(&graph->nodes[index], parameters, true));
+    graph->nodes[index].cluster = cluster;
+    return CUDA_SUCCESS;
 }
 
 CUresult cuGraphLaunch(CUgraphExec instance, CUstream stream) {

@@ -11,7 +11,7 @@ enum { MOCK_PARAMETER_BYTES = 2560, MOCK_LAUNCHES = 64 };
 
 typedef struct mock_launch {
     char kernel[40];
-    unsigned blocks;
+    unsigned blocks, cluster;
     bool in_graph;
     uint64_t parameters[MOCK_PARAMETER_BYTES / 8]; /* as the kernel would get them, end to end */
 } mock_launch;
@@ -22,14 +22,18 @@ typedef struct mock_state {
     const char *assembler; /* a command that must accept each module, given -arch and a file */
     int init_result;
     int version;
-    long fail_in;    /* the call, of those that can fail, that does; 0 for none */
-    bool is_stalled; /* no event completes */
+    long fail_in;         /* the call, of those that can fail, that does; 0 for none */
+    bool is_stalled;      /* no event completes */
+    bool refuses_updates; /* of an instantiated graph */
 
     /* What it saw. */
-    long alive;    /* contexts, memory, streams, events, modules, graphs and pinned ranges */
-    long contexts; /* ever made or retained */
-    long depth;    /* of the context stack */
-    long misuses;  /* calls that the real driver would refuse */
+    _Atomic long alive;   /* contexts, memory, streams, events, modules, graphs and pinned ranges */
+    long contexts;        /* ever made or retained */
+    _Atomic long depth;   /* of the context stack */
+    _Atomic long misuses; /* calls that the real driver would refuse */
+    long blocking_calls;  /* in which the host waits for the GPU */
+    /* The stream of the last wait, and where its event was recorded. */
+    void *waiting_stream, *awaited_stream;
     long launch_count;
     mock_launch launches[MOCK_LAUNCHES]; /* a ring */
 } mock_state;

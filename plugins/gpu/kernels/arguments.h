@@ -61,6 +61,14 @@ typedef struct gpu_elementwise_arguments {
     int64_t splits;
 } gpu_elementwise_arguments;
 
+enum { GPU_SCALARS_AT_ONCE = 32 };
+
+typedef struct gpu_scalar_arguments {
+    uint64_t target;
+    uint64_t count;
+    int64_t values[GPU_SCALARS_AT_ONCE];
+} gpu_scalar_arguments;
+
 /* Tiles of the plane in which the target is contiguous along x, and the source along y. */
 typedef struct gpu_transpose_arguments {
     uint64_t source, target;

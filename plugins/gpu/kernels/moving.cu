@@ -23,6 +23,13 @@ elementwise(ARGUMENTS(gpu_elementwise_arguments) arguments, ARGUMENTS(gpu_progra
     }
 }
 
+/* It never overlaps the kernel before it, which may still read the old values. */
+KERNEL(GPU_BLOCK) set_scalars(ARGUMENTS(gpu_scalar_arguments) arguments) {
+    if (threadIdx.x < arguments.count) {
+        global<int64_t>(arguments.target)[threadIdx.x] = arguments.values[threadIdx.x];
+    }
+}
+
 /* Sums the parts of a product that was split along its depth, and applies its epilogue. */
 KERNEL(GPU_BLOCK)
 finish_product(ARGUMENTS(gpu_elementwise_arguments) arguments, ARGUMENTS(gpu_program_words)) {

@@ -36,19 +36,23 @@ typedef struct gpu_function {
     struct gpu_function *next;
     void *module, *handle; /* the vendor's */
     uint32_t shared_limit; /* the dynamic shared memory that it may use so far */
+    bool is_loaded, is_wanted;
+    struct gpu_function *next_wanted;
     gpu_kernel key;
 } gpu_function;
 
 /* A launch, ready for the driver. The grid, its clusters and its blocks have one axis. */
 typedef struct gpu_command {
-    const gpu_function *function;
+    gpu_function *function;
     uint32_t blocks, threads, shared_bytes;
-    uint32_t cluster; /* blocks in a cluster; 1 for none */
+    uint32_t first_block; /* as in gpu_launch */
+    uint32_t cluster;     /* blocks in a cluster; 1 for none */
     gpu_arguments arguments;
     gpu_program_words words;
 } gpu_command;
 
 typedef struct gpu_pinned gpu_pinned;
+typedef struct gpu_staging gpu_staging;
 
 struct ty_plugin {
     const ty_host *host;
@@ -75,17 +79,21 @@ struct ty_device {
     ty_plugin *plugin;
     const gpu_vendor *vendor;
     const gpu_hardware *gpu;
-    void *context;   /* the vendor's */
-    void *libraries; /* the vendor's */
-    uint64_t peers;  /* bit i: access to GPU i has been asked for */
+    gpu_target target; /* what prepare lowers for; it starts as the GPU's */
+    void *context;     /* the vendor's */
+    void *own;         /* the vendor's */
+    gpu_staging *staging;
+    uint64_t peers; /* bit i: access to GPU i has been asked for */
     gpu_counters counters;
     gpu_function *functions[GPU_FUNCTION_BUCKETS];
 };
 
 /* Entries marked optional may be NULL. All that follow `leave` are called between `enter` and
    `leave`. `event_query` and `event_wait` may come from any thread beside other calls. A call that
-   fails leaves its results untouched. */
+   fails leaves its results untouched. `error` may be NULL. */
 struct gpu_vendor {
+    int32_t dlpack_type; /* a DLDeviceType */
+
     /* Opens the driver, and sets `driver`, `gpus` (from malloc) and `gpu_count`. TY_NOT_FOUND says
        what to install. `stop` follows even if it fails. */
     ty_status (*start)(ty_plugin *plugin, ty_error *error);
@@ -97,6 +105,10 @@ struct gpu_vendor {
     /* Both leave the thread's current context as they found it. */
     ty_status (*open)(ty_device *device, ty_error *error);
     void (*close)(ty_device *device);
+    /* Follows `open`. It may use gpu_device_api, and change the device's `target`. Optional. */
+    ty_status (*examine)(ty_device *device, ty_error *error);
+    /* Fills up to `capacity` counters of its own, and returns how many. Optional. */
+    uint32_t (*add_counters)(const ty_device *device, ty_counter *counters, uint32_t capacity);
     /* Makes the device current. `leave` gets what it put in `out_previous`, and undoes that. */
     ty_status (*enter)(const ty_device *device, intptr_t *out_previous, ty_error *error);
     void (*leave)(const ty_device *device, intptr_t previous);
@@ -110,6 +122,9 @@ struct gpu_vendor {
     /* For every device of the plugin. */
     ty_status (*pin)(const ty_device *device, void *host, uint64_t bytes, ty_error *error);
     void (*unpin)(const ty_device *device, void *host);
+
+    /* Whether nobody has pinned it. Optional: without it, the driver stages uploads itself. */
+    bool (*is_pageable)(const ty_device *device, const void *host);
 
     /* No copy is empty, or crosses the edge of a pinned range. */
     ty_status (*upload)(const ty_device *device, gpu_queue *queue, uint64_t target,
@@ -126,7 +141,7 @@ struct gpu_vendor {
     ty_status (*queue_create)(const ty_device *device, gpu_queue **out_queue, ty_error *error);
     void (*queue_destroy)(const ty_device *device, gpu_queue *queue);
     void (*queue_drain)(const ty_device *device, gpu_queue *queue);
-    /* This and `event_record` may be given an application's stream, which may be NULL. */
+    /* This and `event_record` may be given a program's own stream, which may be NULL. */
     ty_status (*queue_wait)(const ty_device *device, gpu_queue *queue, gpu_event *event,
                             ty_error *error);
 
@@ -168,6 +183,9 @@ struct gpu_vendor {
                                  gpu_graph_node *node, gpu_command *command, ty_error *error);
     ty_status (*instance_launch)(const ty_device *device, gpu_instance *instance, gpu_queue *queue,
                                  ty_error *error);
+    /* For a driver that cannot change an instance while a launch of it is pending. The commands are
+       then launched one by one, and the instance is brought up to date later. Optional. */
+    bool (*instance_is_busy)(const ty_device *device, gpu_instance *instance);
     void (*instance_destroy)(const ty_device *device, gpu_instance *instance);
 
     /* An FFT by a library, without its scale, between graphs. Optional, all together. The plan is
