@@ -8,13 +8,3 @@ tensoryard_add_test(onnx-scale COMMAND ${pytest} "${folder}/test_scale.py" LABEL
 tensoryard_add_test(onnx-pretrained COMMAND ${pytest} "${folder}/test_pretrained.py" LABELS slow)
 tensoryard_add_test(onnx-node-cases
                     COMMAND "${TENSORYARD_PYTHON}" -B "${folder}/node_cases.py" --at-least 1370)
-
-# Clang with -fsanitize=fuzzer-no-link makes this a libFuzzer program. Otherwise it replays files.
-add_executable(fuzz-onnx fuzz_onnx.c)
-target_link_libraries(fuzz-onnx PRIVATE tensoryard-onnx)
-if(TENSORYARD_SANITIZE MATCHES "fuzzer-no-link")
-  target_link_options(fuzz-onnx PRIVATE -fsanitize=fuzzer)
-else()
-  target_sources(fuzz-onnx PRIVATE fuzz_replay.c)
-endif()
-tensoryard_add_test(onnx-mutations COMMAND "${TENSORYARD_PYTHON}" -B "${folder}/mutations.py")

@@ -9,6 +9,7 @@ from __future__ import annotations
 import argparse
 import collections
 import fnmatch
+import json
 import os
 import subprocess
 import sys
@@ -18,7 +19,7 @@ from pathlib import Path
 
 import onnx
 
-ORDINARY_TYPES = {1, 2, 3, 4, 5, 6, 7, 9, 10, 11, 12, 13, 16}
+ORDINARY_TYPES = {1, 2, 3, 4, 5, 6, 7, 9, 10, 11, 12, 13}
 NOT_PLAIN = {"If", "Loop", "Scan", "NonZero", "Unique", "Compress", "NonMaxSuppression"}
 NOT_PLAIN |= {"Bernoulli", "RandomUniformLike"}
 ACCEPTED = ("passed", "refused", "unplaced")
@@ -35,10 +36,15 @@ class Case:
 
 
 def read_case(folder: Path) -> Case:
-    graph = onnx.load(folder / "model.onnx").graph
+    model = onnx.load(folder / "model.onnx")
+    graph = model.graph
     ports = [*graph.input, *graph.output]
-    plain = all(port.type.tensor_type.elem_type in ORDINARY_TYPES for port in ports) and not any(
-        node.domain or node.op_type in NOT_PLAIN for node in graph.node
+    drops_at_random = "training_dropout" in folder.name and "zero_ratio" not in folder.name
+    plain = (
+        all(port.type.tensor_type.elem_type in ORDINARY_TYPES for port in ports)
+        and not any(opset.domain for opset in model.opset_import)
+        and not any(node.op_type in NOT_PLAIN for node in graph.node)
+        and not drops_at_random
     )
     return Case(folder, graph.node[0].op_type if len(graph.node) == 1 else "(expanded)", plain)
 
@@ -59,11 +65,9 @@ def run_cases(command: list[str], cases: list[Case]) -> None:
         cases = cases[len(lines) :]
 
 
-def print_table(cases: list[Case]) -> None:
-    print("| op | passed | cases |\n|---|---|---|")
-    for op in sorted({case.op for case in cases}):
-        verdicts = [case.verdict for case in cases if case.op == op]
-        print(f"| {op} | {verdicts.count('passed')} | {len(verdicts)} |")
+def save_verdicts(path: Path, devices: str, cases: list[Case]) -> None:
+    rows = [[case.folder.name, case.op, case.plain, case.verdict, case.reason] for case in cases]
+    path.write_text(json.dumps({"devices": devices, "cases": rows}))
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -78,7 +82,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--at-least", type=int, default=1, help="plain cases that must pass")
     parser.add_argument("--verbose", action="store_true", help="list the refusals too")
-    parser.add_argument("--table", action="store_true", help="print the plain cases by op")
+    parser.add_argument("--save", type=Path, metavar="FILE", help="the verdicts, for op_table.py")
     return parser.parse_args()
 
 
@@ -103,8 +107,8 @@ def main() -> int:
         if case.verdict not in ACCEPTED or (arguments.verbose and case.verdict != "passed"):
             print(f"{case.folder.name}: {case.verdict}: {case.reason}")
     plain = [case for case in cases if case.plain]
-    if arguments.table:
-        print_table(plain)
+    if arguments.save:
+        save_verdicts(arguments.save, arguments.devices, cases)
     for title, group in (("plain cases", plain), ("cases in all", cases)):
         counts = collections.Counter(case.verdict for case in group)
         summary = ", ".join(f"{count} {verdict}" for verdict, count in counts.most_common())

@@ -1,18 +1,12 @@
-#!/usr/bin/env python3
-"""Damages ONNX's node cases at random, and fails if loading and planning one crashes or hangs.
+"""ONNX's node cases, damaged at random.
 
-Most changes keep the protobuf whole, so that they reach the lowerings. With --keep, the files are a
-corpus for libFuzzer.
+Most changes keep the protobuf whole, so that they reach the lowerings.
 """
 
 from __future__ import annotations
 
-import argparse
-import os
 import random
-import subprocess
-import sys
-import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +16,6 @@ from onnx import numpy_helper
 CASES = Path(onnx.__file__).parent / "backend/test/data/node"
 INTEGERS = [*range(-3, 10), 64, 2**31 - 1, 2**31, 2**40, 2**62, 2**63 - 1, -(2**63)]
 REALS = [0.0, -1.0, 0.3, 1e-30, 1e30, float("inf"), float("nan")]
-BATCH = 500
 
 
 def read_seed(folder: Path) -> onnx.ModelProto:
@@ -102,48 +95,10 @@ def mutate(chance: random.Random, seed: onnx.ModelProto) -> bytes:
     return bytes(data)
 
 
-def replay(program: Path, paths: list[str]) -> int:
-    """Prints each file that ends or stalls the program, and returns how many do."""
-    environment = dict(os.environ)
-    environment["ASAN_OPTIONS"] = (
-        os.environ.get("ASAN_OPTIONS", "") + ":allocator_may_return_null=1"
-    )
-    failures = 0
-    while paths:
-        batch = paths[:BATCH]
-        command = [str(program), *batch]
-        result = subprocess.run(command, capture_output=True, errors="replace", env=environment)
-        if result.returncode != 0:
-            print(f"status {result.returncode}: {result.stderr.split('Running: ')[-1][:2000]}")
-            failures += 1
-        paths = paths[result.stderr.count("Running: ") or len(paths) :]
-    return failures
-
-
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--bin", type=Path, default=os.environ.get("TENSORYARD_BIN", "build/bin"))
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--each", type=int, default=3, help="files to make from each case")
-    parser.add_argument("--keep", type=Path, metavar="DIR")
-    arguments = parser.parse_args()
-    chance = random.Random(arguments.seed)
-    with tempfile.TemporaryDirectory() as temporary:
-        folder = arguments.keep or Path(temporary)
-        folder.mkdir(exist_ok=True)
-        paths = []
-        for case in sorted(CASES.glob("test_*")):
-            seed = read_seed(case)
-            for number in range(1 if "expanded" in case.name else arguments.each):
-                paths.append(str(folder / f"{case.name}-{number}.onnx"))
-                Path(paths[-1]).write_bytes(mutate(chance, seed))
-        if not paths:
-            print(f"skipped: there are no cases in {CASES}")
-            return 77
-        failures = replay(arguments.bin / "fuzz-onnx", paths)
-    print(f"{len(paths)} damaged models, of which {failures} crashed or hung")
-    return int(failures > 0)
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+def seeds(chance: random.Random) -> Iterator[bytes]:
+    for case in sorted(CASES.glob("test_*")):
+        seed = read_seed(case)
+        for _ in range(1 if "expanded" in case.name else 3):
+            yield mutate(chance, seed)
+    for path in sorted(CASES.glob("test_cast_*/test_data_set_0/input_0.pb")):
+        yield path.read_bytes()
