@@ -19,7 +19,7 @@ static ty_status prefill(job *task, const int32_t *ids, int64_t count, ty_error 
 static ty_status decode(job *task, const int32_t *ids, int64_t count, ty_error *error) {
     int32_t id = ids[0];
     task->runner.position = 0;
-    for (int64_t i = 0; i < count && signals_caught() == 0; i++) {
+    for (int64_t i = 0; i < count; i++) {
         TRY(job_next_token(task, i == 0 ? count : 0, &id, error));
     }
     return TY_OK;
@@ -34,13 +34,10 @@ static ty_status measure(job *task, const char *name, phase run, const int32_t *
     double times[MOST_RUNS];
     int64_t runs = task->chosen.runs;
     TRY(run(task, ids, warm_count < count ? warm_count : count, error));
-    for (int64_t i = 0; i < runs && signals_caught() == 0; i++) {
+    for (int64_t i = 0; i < runs; i++) {
         double start = console_seconds();
         TRY(run(task, ids, count, error));
         times[i] = console_seconds() - start;
-    }
-    if (signals_caught() != 0) {
-        return fail(error, TY_CANCELLED, "interrupted");
     }
     qsort(times, (size_t)runs, sizeof *times, compare_times);
     double rate = 2 * (double)count / (times[(runs - 1) / 2] + times[runs / 2]);
@@ -63,6 +60,7 @@ static ty_status trace(job *task, const int32_t *ids, int64_t tokens, ty_error *
     TRY(decode(task, ids, tokens != 0, error));
     char *json = NULL;
     TRY(ty_session_trace_end(task->runner.session, &json, error));
+    signals_defer();
     ty_status status = file_write(task->chosen.trace, span_of(json), error);
     ty_text_release(json);
     return status;

@@ -13,43 +13,62 @@ static atomic_bool progress_shown;
 static atomic_bool deferring;
 static atomic_int caught;
 
-ty_status console_print(span text, ty_error *error) {
-    if (fwrite(text.data, 1, text.length, stdout) != text.length || fflush(stdout) != 0) {
-        return fail_file(error, "standard output");
-    }
-    return TY_OK;
-}
-
 static void end_progress(void) {
     if (atomic_exchange(&progress_shown, false)) {
         (void)!write(STDERR_FILENO, erase_line, sizeof erase_line - 1);
     }
 }
 
-void console_note(const char *format, ...) {
-    char message[sizeof(ty_error) + 64];
-    va_list arguments;
-    va_start(arguments, format);
-    (void)vsnprintf(message, sizeof message, format, arguments);
-    va_end(arguments);
-    char shown[4 * sizeof message];
-    int used = 0;
-    for (span rest = span_of(message); rest.length != 0;) {
+static void write_escaped(span text, const char *newline, FILE *stream) {
+    while (text.length != 0) {
         uint32_t code = 0;
-        int length = utf8_decode(rest, &code);
+        int length = utf8_decode(text, &code);
         if (length > 0 && code == '\n') {
-            /* Indented, so that no line can pass for a message of its own. */
-            used += sprintf(shown + used, "\n  ");
-        } else if (length > 0 && code >= ' ' && (code < 0x7f || code >= 0xa0)) {
-            used += sprintf(shown + used, "%.*s", length, rest.data);
+            (void)fputs(newline, stream);
+        } else if (length > 0 && (code == '\t' || (code >= ' ' && code < 0x7f) || code >= 0xa0)) {
+            (void)fwrite(text.data, 1, (size_t)length, stream);
         } else {
-            used += sprintf(shown + used, "\\x%02x", (uint8_t)rest.data[0]);
+            (void)fprintf(stream, "\\x%02x", (uint8_t)text.data[0]);
             length = 1;
         }
-        rest = span_after(rest, (size_t)length);
+        text = span_after(text, (size_t)length);
     }
+}
+
+ty_status console_print(span text, ty_error *error) {
     end_progress();
-    (void)fprintf(stderr, "%.*s\n", used, shown);
+    if (isatty(STDOUT_FILENO)) {
+        write_escaped(text, "\n", stdout);
+    } else {
+        (void)fwrite(text.data, 1, text.length, stdout);
+    }
+    return fflush(stdout) != 0 || ferror(stdout) ? fail_file(error, "standard output") : TY_OK;
+}
+
+static void write_note(const char *prefix, const char *format, va_list arguments) {
+    char message[sizeof(ty_error) + 64];
+    (void)vsnprintf(message, sizeof message, format, arguments);
+    end_progress();
+    flockfile(stderr);
+    (void)fputs(prefix, stderr);
+    /* Later lines are indented, so that none can pass for a message of its own. */
+    write_escaped(span_of(message), "\n  ", stderr);
+    (void)fputc('\n', stderr);
+    funlockfile(stderr);
+}
+
+void console_note(const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    write_note("", format, arguments);
+    va_end(arguments);
+}
+
+void console_warn(const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    write_note("tensoryard-llm: warning: ", format, arguments);
+    va_end(arguments);
 }
 
 void console_log(void *user, ty_log_level level, const char *message) {
@@ -69,14 +88,13 @@ double console_seconds(void) {
 }
 
 void console_progress(void *user, uint64_t done_bytes, uint64_t total_bytes) {
-    (void)user;
     static double next_time;
     if (done_bytes >= total_bytes) {
         end_progress();
     } else if (console_seconds() >= next_time && isatty(STDERR_FILENO)) {
         next_time = console_seconds() + 0.1;
         atomic_store(&progress_shown, true);
-        (void)fprintf(stderr, "%sLoading weights: %.0f%%", erase_line,
+        (void)fprintf(stderr, "%s%s: %.0f%%", erase_line, (const char *)user,
                       100 * (double)done_bytes / (double)total_bytes);
     }
 }

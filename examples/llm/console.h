@@ -4,13 +4,15 @@
 
 #include "text.h"
 
-/* Writes to standard output at once. */
+/* Writes to standard output at once. On a terminal, control characters, which may come from a file,
+   are shown escaped. */
 ty_status console_print(span text, ty_error *error);
-/* A line on standard error. Control characters, which may come from a file, are shown escaped. */
+/* A line on standard error. Control characters are always escaped. */
 void console_note(const char *format, ...) PRINTF_LIKE(1);
+void console_warn(const char *format, ...) PRINTF_LIKE(1);
 /* A ty_log_function, whose `user` points to a bool: whether to show more than warnings. */
 void console_log(void *user, ty_log_level level, const char *message);
-/* A ty_progress_function. It shows nothing without a terminal. */
+/* A ty_progress_function, whose `user` names the work. It shows nothing without a terminal. */
 void console_progress(void *user, uint64_t done_bytes, uint64_t total_bytes);
 double console_seconds(void);
 

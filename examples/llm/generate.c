@@ -1,70 +1,136 @@
-/* Continuing a prompt. */
+/* Continuing a prompt. Text gives text, and token ids give token ids. */
 #include "console.h"
 #include "files.h"
 #include "job.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
-static ty_status parse_ids(const job *task, buffer *ids, ty_error *error) {
-    for (const char *text = task->chosen.token_ids;; text++) {
-        char *end = NULL;
-        long long id = strtoll(text, &end, 10);
-        if (end == text || (*end != ',' && *end != '\0') || id < 0 ||
-            id >= task->model.vocabulary) {
-            return fail(error, TY_INVALID_ARGUMENT,
-                        "--token-ids takes numbers from 0 to %" PRId64
-                        " between commas, not \"%.20s\"",
-                        task->model.vocabulary - 1, text);
-        }
-        buffer_add(ids, &(int32_t){(int32_t)id}, sizeof(int32_t));
-        text = end;
-        if (*text == '\0') {
-            return buffer_status(ids, error);
-        }
+typedef struct reply {
+    buffer ids;     /* as text, between commas */
+    buffer pending; /* the bytes of a character that a later token will finish */
+    buffer text;    /* what has not been printed */
+    int64_t count;
+    const char *stop;
+} reply;
+
+static void add_ids(buffer *text, const int32_t *ids, int64_t count) {
+    for (int64_t i = 0; i < count; i++) {
+        buffer_printf(text, "%s%d", i > 0 ? "," : "", ids[i]);
     }
 }
 
-static ty_status continue_ids(job *task, const int32_t *ids, int64_t count, ty_error *error) {
-    int64_t tokens = task->chosen.tokens != UNSET ? task->chosen.tokens : DEFAULT_TOKENS;
-    const step steps[] = {STEP_PREFILL, job_decoding_step(task)};
-    TRY(job_load(task, count + tokens, count, steps, tokens > 1 ? 2 : 1, error));
-    buffer *out = task->chosen.json ? &task->members : &task->answer;
-    if (task->chosen.dry_run) {
-        return TY_OK;
+/* Passes on the whole characters so far. */
+static ty_status flush(const job *task, reply *out, bool final, ty_error *error) {
+    size_t taken = buffer_add_characters(&out->text, buffer_span(&out->pending), final);
+    if (taken != 0) {
+        out->pending.length -= taken;
+        memmove(out->pending.data, out->pending.data + taken, out->pending.length);
     }
+    if (!task->chosen.json) {
+        buffer_add(&out->text, "\n", final ? 1 : 0);
+        TRY(console_print(buffer_span(&out->text), error));
+        out->text.length = 0;
+    }
+    return out->ids.failed || out->pending.failed || out->text.failed ? fail_memory(error) : TY_OK;
+}
+
+static ty_status add_token(const job *task, reply *out, int32_t id, ty_error *error) {
+    char number[16];
+    size_t length =
+        (size_t)snprintf(number, sizeof number, "%s%d", out->count++ > 0 ? "," : "", id);
+    buffer_add(&out->ids, number, task->chosen.json ? length : 0);
+    if (task->chosen.token_ids != NULL) {
+        buffer_add(&out->pending, number, length);
+    } else {
+        tokenizer_decode(&task->coder, id, &out->pending);
+    }
+    return flush(task, out, false, error);
+}
+
+static ty_status write_tokens(job *task, int64_t most, reply *out, ty_error *error) {
+    bool may_end = task->chosen.token_ids == NULL && !task->chosen.ignore_end;
     int32_t id = 0;
-    const float *logits = engine_logits(&task->runner);
-    TRY(engine_prefill(&task->runner, ids, count, error));
-    if (task->chosen.logits != NULL) {
-        TRY(file_write_npy(task->chosen.logits, logits, task->model.vocabulary, error));
-    }
-    TRY(sampler_choose(&task->chooser, logits, &id, error));
-    buffer_printf(out, ", \"token_ids\": [" + (task->chosen.json ? 0 : 15));
-    for (int64_t i = 0; i < tokens && signals_caught() == 0; i++) {
-        if (i > 0) {
-            TRY(job_next_token(task, i == 1 ? tokens - 1 : 0, &id, error));
+    TRY(sampler_choose(&task->chooser, engine_logits(&task->runner), &id, error));
+    out->stop = "length";
+    while (out->count < most) {
+        if (out->count > 0) {
+            TRY(job_next_token(task, out->count == 1 ? most - 1 : 0, &id, error));
         }
-        buffer_printf(out, "%s%d", i > 0 ? "," : "", id);
+        TRY(add_token(task, out, id, error));
+        if (signals_caught() != 0 || (may_end && tokenizer_is_end(&task->coder, id))) {
+            out->stop = signals_caught() != 0 ? "interrupted" : "end";
+            break;
+        }
     }
-    buffer_printf(out, "]\n");
-    return TY_OK;
+    return flush(task, out, true, error);
 }
 
-ty_status job_generate(job *task, ty_error *error) {
+static void report(job *task, const reply *out, double prefill_rate, double decode_seconds) {
+    double decode_rate = out->count > 1 ? (double)(out->count - 1) / decode_seconds : 0;
+    if (!task->chosen.json) {
+        console_note("prefill %.1f tokens/s, decode %.1f tokens/s; %" PRId64 " tokens, stop: %s",
+                     prefill_rate, decode_rate, out->count, out->stop);
+        return;
+    }
+    buffer_printf(&task->members,
+                  ", \"token_ids\": [%.*s], \"stop\": \"%s\", \"prefill_tokens_per_second\": %.2f"
+                  ", \"decode_tokens_per_second\": %.2f",
+                  (int)out->ids.length, buffer_span(&out->ids).data, out->stop, prefill_rate,
+                  decode_rate);
     if (task->chosen.token_ids == NULL) {
-        return fail(error, TY_UNSUPPORTED, "text needs a tokenizer, which is not implemented");
+        buffer_printf(&task->members, ", \"text\": ");
+        buffer_add_json(&task->members, buffer_span(&out->text));
     }
-    buffer ids = {0};
-    ty_status status = parse_ids(task, &ids, error);
+}
+
+static ty_status continue_prompt(job *task, const int32_t *ids, int64_t count, int64_t most,
+                                 ty_error *error) {
+    double start = console_seconds();
+    TRY(engine_prefill(&task->runner, ids, count, error));
+    double prefill_rate = (double)count / (console_seconds() - start);
+    signals_defer();
+    if (task->chosen.logits != NULL) {
+        TRY(file_write_npy(task->chosen.logits, engine_logits(&task->runner),
+                           task->model.vocabulary, error));
+    }
+    reply out = {0};
+    start = console_seconds();
+    ty_status status = write_tokens(task, most, &out, error);
     if (status == TY_OK) {
-        status = continue_ids(task, (void *)ids.data, (int64_t)(ids.length / 4), error);
+        report(task, &out, prefill_rate, console_seconds() - start);
     }
-    free(ids.data);
+    free(out.ids.data);
+    free(out.pending.data);
+    free(out.text.data);
     return status;
 }
 
-ty_status job_perplexity(job *task, ty_error *error) {
-    (void)task;
-    return fail(error, TY_UNSUPPORTED, "text needs a tokenizer, which is not implemented");
+ty_status job_generate(job *task, ty_error *error) {
+    const options *chosen = &task->chosen;
+    int32_t *ids = NULL;
+    int64_t count = 0;
+    TRY(job_read_prompt(task, &ids, &count, error));
+    buffer_printf(&task->members, ", \"prompt_ids\": [");
+    add_ids(&task->members, ids, count);
+    buffer_printf(&task->members, "]");
+    if (chosen->tokenize) {
+        add_ids(&task->answer, ids, count);
+        buffer_printf(&task->answer, "\n");
+        return TY_OK;
+    }
+    if (count == 0) {
+        return fail(error, TY_INVALID_ARGUMENT,
+                    "the prompt is empty, and this model has no token to begin a text with");
+    }
+    /* The last token that is generated never enters the cache. */
+    int64_t most = chosen->tokens != UNSET ? chosen->tokens : DEFAULT_TOKENS;
+    if (chosen->tokens == UNSET && chosen->context != UNSET && count + most > chosen->context) {
+        most = chosen->context - count + 1;
+    }
+    const step steps[] = {STEP_PREFILL, job_decoding_step(task)};
+    TRY(job_load(task, most > 1 ? count + most - 1 : count, count, steps, most > 1 ? 2 : 1, error));
+    return chosen->dry_run ? TY_OK : continue_prompt(task, ids, count, most, error);
 }

@@ -27,6 +27,8 @@ ty_status job_open(job *task, ty_error *error) {
 void job_close(job *task) {
     engine_release(&task->runner);
     ty_context_release(task->context);
+    tokenizer_release(&task->coder);
+    free(task->prompt.data);
     sampler_release(&task->chooser);
     architecture_release(&task->model);
     gguf_close(&task->file);
@@ -55,7 +57,7 @@ static ty_status choose_capacity(const job *task, int64_t length, int64_t batch,
                     length, model->window);
     }
     if (length > model->trained_context && !task->chosen.bench) {
-        console_note("tensoryard-llm: warning: %" PRId64 " tokens are more than the %" PRId64
+        console_warn("%" PRId64 " tokens are more than the %" PRId64
                      " that the model was trained for",
                      length, model->trained_context);
     }
@@ -139,12 +141,11 @@ ty_status job_load(job *task, int64_t length, int64_t batch, const step *steps, 
         return TY_OK;
     }
     double start = console_seconds();
-    ty_session_set_progress(task->runner.session, console_progress, NULL);
+    ty_session_set_progress(task->runner.session, console_progress, "Loading weights");
     for (size_t i = 0; i < step_count; i++) {
         TRY(load_step(task, steps[i], error));
     }
     buffer_printf(&task->members, ", \"load_ms\": %.1f", (console_seconds() - start) * 1e3);
-    signals_defer();
     return TY_OK;
 }
 

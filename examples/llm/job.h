@@ -5,6 +5,7 @@
 #include "engine.h"
 #include "options.h"
 #include "sampler.h"
+#include "tokenizer.h"
 
 enum { DEFAULT_TOKENS = 128 };
 
@@ -15,6 +16,8 @@ typedef struct job {
     ty_context *context;
     engine runner;
     sampler chooser;
+    tokenizer coder;
+    buffer prompt;
     buffer members; /* of the JSON answer, each after a comma */
     buffer answer;  /* the text that is printed at the end, without --json */
 } job;
@@ -22,6 +25,8 @@ typedef struct job {
 /* Reads and checks the model's file. */
 ty_status job_open(job *task, ty_error *error);
 void job_close(job *task);
+/* The ids that the flags give, or those of their text. They belong to the job. */
+ty_status job_read_prompt(job *task, int32_t **out_ids, int64_t *out_count, ty_error *error);
 
 /* Shows the plan for a sequence of `length` tokens, `batch` at a time. Then, unless this is a dry
    run, loads the steps in order. The first, which decides the placement, should be the largest. */

@@ -5,6 +5,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* Room for any ordinary token, so that streaming them allocates once. */
+enum { SPARE_BYTES = 1024 };
+
 span span_of(const char *text) {
     return (span){text, strlen(text)};
 }
@@ -58,7 +61,7 @@ void buffer_add(buffer *target, const void *data, size_t length) {
         return;
     }
     if (length > target->capacity - target->length) {
-        size_t capacity = 2 * (target->length + length);
+        size_t capacity = 2 * (target->length + length) + SPARE_BYTES;
         char *grown = realloc(target->data, capacity);
         if (grown == NULL) {
             target->failed = true;
