@@ -27,3 +27,6 @@ tensoryard_add_fuzzer(npy RUNS 5000 SOURCES "${cli}/npy.c" "${cli}/files.c"
                       LIBRARIES tensoryard tensoryard-sdk)
 tensoryard_add_fuzzer(ini RUNS 2000 LIBRARIES tensoryard)
 tensoryard_add_fuzzer(builder RUNS 300 SOURCES builder_calls.c LIBRARIES tensoryard tensoryard-sdk)
+if(TARGET llm-parts)
+  tensoryard_add_fuzzer(gguf RUNS 2000 LIBRARIES llm-parts)
+endif()
