@@ -10,13 +10,38 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-static char temporary_path[PATH_MAX + 32];
-static atomic_bool temporary_exists;
+/* A file that waits under a temporary name, beside the one that it is to replace. */
+typedef struct staged_file {
+    struct staged_file *next;
+    char *target;
+    char temporary[];
+} staged_file;
+
+static _Atomic(staged_file *) staged;
+static bool holding;
 
 void file_abandon(void) {
-    if (atomic_exchange(&temporary_exists, false)) {
-        (void)unlink(temporary_path);
+    for (const staged_file *file = atomic_load(&staged); file != NULL; file = file->next) {
+        (void)unlink(file->temporary);
     }
+}
+
+void files_hold(void) {
+    holding = true;
+}
+
+ty_status files_settle(ty_status status, ty_error *error) {
+    holding = false;
+    for (staged_file *file; (file = atomic_load(&staged)) != NULL; free(file)) {
+        if (status == TY_OK && rename(file->temporary, file->target) != 0) {
+            status = file_failure(file->target, errno, error);
+        }
+        if (status != TY_OK) {
+            (void)unlink(file->temporary);
+        }
+        atomic_store(&staged, file->next);
+    }
+    return status;
 }
 
 ty_status file_failure(const char *path, int number, ty_error *error) {
@@ -58,22 +83,29 @@ static int fill_and_close(int file, const void *head, size_t head_bytes, const v
     return failure;
 }
 
-static int replace(const char *path, mode_t mode, const void *head, size_t head_bytes,
-                   const void *body, size_t body_bytes) {
+static int stage(const char *path, mode_t mode, const void *head, size_t head_bytes,
+                 const void *body, size_t body_bytes) {
+    static const char pattern[] = ".tensoryard-XXXXXX";
     const char *slash = strrchr(path, '/');
-    (void)snprintf(temporary_path, sizeof temporary_path, "%.*s.tensoryard-XXXXXX",
-                   slash == NULL ? 0 : (int)(slash - path + 1), path);
-    int file = mkostemp(temporary_path, O_CLOEXEC);
-    if (file >= 0) {
-        atomic_store(&temporary_exists, true);
-        (void)fchmod(file, mode);
+    size_t room = strlen(path) + sizeof pattern;
+    staged_file *entry = malloc(sizeof *entry + 2 * room);
+    if (entry == NULL) {
+        return ENOMEM;
     }
-    int failure = fill_and_close(file, head, head_bytes, body, body_bytes);
-    if (failure == 0 && rename(temporary_path, path) != 0) {
-        failure = errno;
+    entry->target = entry->temporary + room;
+    (void)snprintf(entry->target, room, "%s", path);
+    (void)snprintf(entry->temporary, room, "%.*s%s", slash == NULL ? 0 : (int)(slash - path + 1),
+                   path, pattern);
+    int file = mkostemp(entry->temporary, O_CLOEXEC);
+    if (file < 0) {
+        int failure = errno;
+        free(entry);
+        return failure;
     }
-    file_abandon();
-    return failure;
+    entry->next = atomic_load(&staged);
+    atomic_store(&staged, entry);
+    (void)fchmod(file, mode);
+    return fill_and_close(file, head, head_bytes, body, body_bytes);
 }
 
 ty_status file_write(const char *path, const void *head, size_t head_bytes, const void *body,
@@ -84,15 +116,16 @@ ty_status file_write(const char *path, const void *head, size_t head_bytes, cons
     if (stat(path, &existing) != 0) {
         mode_t mask = umask(0);
         (void)umask(mask);
-        failure = replace(path, 0666 & ~mask, head, head_bytes, body, body_bytes);
+        failure = stage(path, 0666 & ~mask, head, head_bytes, body, body_bytes);
     } else if (S_ISREG(existing.st_mode) && realpath(path, target) != NULL) {
-        failure = replace(target, existing.st_mode & 0777, head, head_bytes, body, body_bytes);
+        failure = stage(target, existing.st_mode & 0777, head, head_bytes, body, body_bytes);
     } else {
         /* A pipe or a device cannot be replaced. */
         failure =
             fill_and_close(open(path, O_WRONLY | O_CLOEXEC), head, head_bytes, body, body_bytes);
     }
-    return failure == 0 ? TY_OK : file_failure(path, failure, error);
+    ty_status status = failure == 0 ? TY_OK : file_failure(path, failure, error);
+    return holding ? status : files_settle(status, error);
 }
 
 ty_status file_write_text(const char *path, const char *text, ty_error *error) {

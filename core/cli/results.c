@@ -1,4 +1,5 @@
 /* What becomes of a run's outputs. */
+#include "cli/files.h"
 #include "cli/job.h"
 #include "cli/npy.h"
 
@@ -132,24 +133,45 @@ static ty_status describe_plan(const job *task, ty_writer *out, ty_error *error)
     return status;
 }
 
+typedef struct output_path {
+    char text[PATH_MAX + 32];
+} output_path;
+
+static output_path path_of(const char *folder, uint32_t index) {
+    output_path path;
+    (void)snprintf(path.text, sizeof path.text, "%s/output_%u.npy", folder, index);
+    return path;
+}
+
+/* All or none, so that a folder never mixes the outputs of two runs. */
+static ty_status save_outputs(const job *task, const char *folder, ty_error *error) {
+    ty_status status = TY_OK;
+    files_hold();
+    for (uint32_t i = 0; status == TY_OK && i < task->output_count; i++) {
+        status = npy_write(path_of(folder, i).text, task->outputs[i], error);
+    }
+    return files_settle(status, error);
+}
+
 ty_status job_deliver(job *task, answer *out, ty_error *error) {
     const char *folder = options_value(task->line, FLAG_OUTPUT_DIR);
     if (out->json) {
         TY_TRY(describe_plan(task, &out->text, error));
         ty_writer_list_member(&out->text, "outputs");
     }
-    ty_status verdict = TY_OK;
     for (uint32_t i = 0; i < task->output_count; i++) {
         TY_TRY(bring_to_host(&task->outputs[i], error));
-        char path[PATH_MAX + 32];
-        if (folder != NULL) {
-            (void)snprintf(path, sizeof path, "%s/output_%u.npy", folder, i);
-            TY_TRY(npy_write(path, task->outputs[i], error));
-        }
+    }
+    if (folder != NULL) {
+        TY_TRY(save_outputs(task, folder, error));
+    }
+    ty_status verdict = TY_OK;
+    for (uint32_t i = 0; i < task->output_count; i++) {
         bool matches = task->expected[i] == NULL ||
                        job_compare(task, i, verdict == TY_OK ? error : NULL) == TY_OK;
         verdict = matches ? verdict : STATUS_DIFFERENT;
-        describe_output(task, i, folder == NULL ? NULL : path, matches, &out->text);
+        describe_output(task, i, folder == NULL ? NULL : path_of(folder, i).text, matches,
+                        &out->text);
     }
     ty_writer_printf(&out->text, "%s", out->json ? "]}\n" : "");
     out->stands = true;

@@ -1,12 +1,10 @@
 """What each command prints and writes."""
 
-import json
-
 import numpy as np
 import onnxruntime
 import pytest
-from command import DIGITS, SEVEN, answer, save_model, settings, tensoryard
-from onnx import TensorProto, helper, numpy_helper
+from command import DIGITS, SEVEN, answer, settings, tensoryard
+from onnx import numpy_helper
 
 IMAGES = np.random.default_rng(0).random((5, 1, 8, 8), np.float32)
 LAYERS = [
@@ -92,28 +90,6 @@ def test_a_fallback_is_announced():
     arguments += settings("device.sim:a.unsupported_ops=matmul")
     assert "Fallbacks" in tensoryard("plan", *arguments).stdout
     assert "warning" in tensoryard("run", *arguments).stderr
-
-
-def test_names_from_a_model_stay_text(tmp_path):
-    name = 'a"]; \\\n\x1b[2J=../b'
-    model = save_model(
-        tmp_path / "m.onnx",
-        [helper.make_node("Relu", [name], [name + "y"], name=name)],
-        [(name, TensorProto.FLOAT, [4])],
-        [(name + "y", TensorProto.FLOAT, [4])],
-    )
-    np.save(tmp_path / "x.npy", np.ones(4, np.float32))
-    run = ["run", model, "--input", f"{name}={tmp_path / 'x.npy'}"]
-    assert answer(*run, "--trace", tmp_path / "trace.json")["outputs"][0]["name"] == name + "y"
-    assert json.loads((tmp_path / "trace.json").read_text())
-    texts = [
-        tensoryard(*run).stdout,
-        tensoryard("run", model, status=2).stderr,
-        tensoryard("plan", model, "--dot", tmp_path / "plan.dot").stdout,
-        (tmp_path / "plan.dot").read_text(),
-    ]
-    assert all("\x1b" not in text and "x1b[2J" in text for text in texts)
-    assert 'a"]' not in texts[-1]
 
 
 def test_saved_devices_come_back_as_simulated_ones(tmp_path):

@@ -6,7 +6,7 @@ import subprocess
 
 import numpy as np
 import pytest
-from command import BIN, DIGITS, SEVEN, answer, refusal, save_model, settings
+from command import BIN, DIGITS, SEVEN, answer, refusal, save_model, settings, tensoryard
 from onnx import TensorProto, helper
 
 
@@ -102,6 +102,39 @@ def test_a_full_disk_keeps_the_old_file(tmp_path):
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
     with open("/dev/full", "w") as full:
         assert "No space left" in refusal("devices", status=1, stdout=full)
+
+
+def test_outputs_are_replaced_together_or_not_at_all(tmp_path):
+    ports = [("x", TensorProto.FLOAT, [100]), ("sum", TensorProto.FLOAT, [1])]
+    nodes = [helper.make_node("ReduceSum", ["x"], ["sum"])]
+    model = save_model(tmp_path / "m.onnx", nodes, ports[:1], ports[::-1])
+    np.save(tmp_path / "x.npy", np.ones(100, np.float32))
+    folder = tmp_path / "outputs"
+    folder.mkdir()
+    (folder / "output_0.npy").write_text("old")
+    message = refusal(
+        *("run", model, "--input", tmp_path / "x.npy", "--output-dir", folder),
+        status=1,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (300, 300)),
+    )
+    assert "output_1.npy" in message
+    assert [path.read_text() for path in folder.iterdir()] == ["old"]
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ("devices", "--save"),
+        ("plan", DIGITS, "--dot"),
+        ("run", DIGITS, "--input", SEVEN, "--trace"),
+    ],
+)
+def test_no_report_is_left_half_written(tmp_path, arguments):
+    limit = lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (20, 20))  # noqa: E731
+    result = tensoryard(*arguments, tmp_path / "report", status=1, preexec_fn=limit)
+    assert "cannot write" in result.stderr
+    assert not list(tmp_path.iterdir())
+    assert "No space left" in tensoryard(*arguments, "/dev/full", status=1).stderr
 
 
 def test_an_interrupt_exits_with_130():

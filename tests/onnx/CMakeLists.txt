@@ -8,3 +8,9 @@ tensoryard_add_test(onnx-scale COMMAND ${pytest} "${folder}/test_scale.py" LABEL
 tensoryard_add_test(onnx-pretrained COMMAND ${pytest} "${folder}/test_pretrained.py" LABELS slow)
 tensoryard_add_test(onnx-node-cases
                     COMMAND "${TENSORYARD_PYTHON}" -B "${folder}/node_cases.py" --at-least 1370)
+
+tensoryard_add_suite(onnx-threads SOURCES threads.c LIBRARIES tensoryard-onnx tensoryard-sdk
+                     LABELS threads)
+target_compile_definitions(test-onnx-threads PRIVATE
+                           DIGITS_MODEL="${PROJECT_SOURCE_DIR}/examples/quickstart/digits.onnx")
+add_dependencies(test-onnx-threads tensoryard-cpu tensoryard-sim)

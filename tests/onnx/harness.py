@@ -28,6 +28,14 @@ def build(text, opset=17, **weights):
     return model
 
 
+def field_header(number, size):
+    encoded = [number << 3 | 2]
+    while size >= 128:
+        encoded.append(size & 127 | 128)
+        size >>= 7
+    return bytes([*encoded, size])
+
+
 def save(folder, model):
     if isinstance(model, Path):
         return model

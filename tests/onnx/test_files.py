@@ -3,7 +3,7 @@
 import numpy as np
 import onnx
 import pytest
-from harness import BAD_FILE, NOT_IMPLEMENTED, build, normal, refusal, run
+from harness import BAD_FILE, NOT_IMPLEMENTED, build, field_header, normal, refusal, run
 
 X = normal(2, 40)
 W = normal(40, 30)
@@ -181,7 +181,36 @@ def function_chain(count, body):
     return build(text)
 
 
+def nested_branches(depth):
+    """Put together as bytes, since protobuf's own library stops at a depth of 100."""
+
+    def field(number, data):
+        return field_header(number, len(data)) + data
+
+    inner = b""
+    for _ in range(depth):
+        inner = field(1, field(4, b"If") + field(5, field(1, b"then_branch") + field(6, inner)))
+    return build("g (float[1] x) => (float[1] x) { }").SerializeToString() + field(7, inner)
+
+
 LIMITS = {
+    "name of 70000 bytes": lambda: build(f"g (float[1] {'x' * 70000}) => (float[1] y) {{ }}"),
+    "the limit of 64": lambda: nested_branches(5000),
+    "4 spatial axes": lambda: build(
+        "g (float[1, 1, 2, 2, 2, 2] x) => (float[] y) { y = Conv(x, x) }"
+    ),
+    "unrolled": lambda: build(
+        """g (float[1] x) => (float[1] y) {
+            y = Loop(trips, , x) <body = b (i, c, a) => (c, a) { }>
+        }""",
+        trips=2**62,
+    ),
+    "the limit is 65536": lambda: build(
+        "g (float[1] x) => (float[] y) { y = Reshape(x, shape) }", shape=np.ones(70000, np.int64)
+    ),
+    "the limit is 16777216": lambda: build(
+        'g (float[2] x) => (float[] y) { y = Resize<mode = "cubic">(x, , , size) }', size=[2**30]
+    ),
     "newest known is 27": lambda: build("g (float[1] x) => (float[1] y) { y = Relu(x) }", 99),
     "Tile before opset 7": lambda: build("g (float[1] x) => (float[1] y) { y = Tile(x) }", 1),
     "rank above the limit of 8": lambda: build(

@@ -1,25 +1,30 @@
 """Models that are very long or very large."""
 
+import functools
+import resource
+import subprocess
+
 import numpy as np
 import onnx
-from harness import build, run
+import pytest
+from chains import LINKS, chain, chain_answer
+from harness import build, field_header, run
 
 
-def test_chain_of_100000_nodes_in_reverse_order(tmp_path):
-    count = 100_000
-    model = build(f"main (int32[4] v0) => (int32[4] v{count}) {{ }}", one=np.int32(1))
-    for i in reversed(range(count)):
-        model.graph.node.add(op_type="Add", input=[f"v{i}", "one"], output=[f"v{i + 1}"])
-    start = np.arange(4, dtype=np.int32)
-    np.testing.assert_array_equal(run(tmp_path, model, {"v0": start})[0], start + count)
+@pytest.fixture
+def small_stack(monkeypatch):
+    """Commands get 256 KiB, where a frame for each node would soon overflow."""
+    limit = functools.partial(resource.setrlimit, resource.RLIMIT_STACK, (1 << 18, 1 << 18))
+    monkeypatch.setattr(subprocess, "run", functools.partial(subprocess.run, preexec_fn=limit))
 
 
-def field_header(number, size):
-    encoded = [number << 3 | 2]
-    while size >= 128:
-        encoded.append(size & 127 | 128)
-        size >>= 7
-    return bytes([*encoded, size])
+@pytest.mark.usefixtures("small_stack")
+@pytest.mark.parametrize("kind", LINKS)
+def test_deep_graphs_need_little_stack(tmp_path, kind):
+    count = 100_000 if kind == "elementwise" else 10_003
+    x = np.arange(-8, 8, dtype=np.float32).reshape(4, 4)
+    [y] = run(tmp_path, chain(kind, count), {"x": x})
+    np.testing.assert_array_equal(y, chain_answer(kind, count, x))
 
 
 def test_weight_of_5_gib_inside_the_file(tmp_path):

@@ -174,7 +174,10 @@ static method read_method(onnx_call *call) {
 }
 
 static void set_length(onnx_call *call, axis_change *change, double length, double extent) {
-    if (!(extent >= 0 && extent <= MAX_TABLE) || (change->from == 0 && extent > 0)) {
+    if (extent > MAX_TABLE) {
+        fail_unsupported(call, "it makes an axis of %g; the limit is %d", extent, MAX_TABLE);
+    }
+    if (!(extent >= 0) || (change->from == 0 && extent > 0)) {
         fail_invalid(call, "an axis of %" PRId64 " cannot become one of %g", change->from, extent);
     }
     change->length = length;
