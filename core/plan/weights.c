@@ -2,6 +2,17 @@
    is chunked or sharded spans buffers and devices with no further effort. */
 #include "plan/realise.h"
 
+/* Of a matrix and its transpose, gives the one whose rows are further apart than its columns. */
+static void put_rows_first(ty_job *copy) {
+    if (copy->from.strides[0] < copy->from.strides[1]) {
+        const ty_job given = *copy;
+        for (uint32_t axis = 0; axis < 2; axis++) {
+            copy->shape[axis] = given.shape[1 - axis];
+            copy->from.strides[axis] = given.from.strides[1 - axis];
+        }
+    }
+}
+
 uint32_t ty_hold_weight(ty_realiser *realiser, const ty_operand *window, const ty_operand *held,
                         const ty_packing *packing, uint32_t place) {
     ty_attempt *attempt = realiser->attempt;
@@ -26,7 +37,10 @@ uint32_t ty_hold_weight(ty_realiser *realiser, const ty_operand *window, const t
     /* The copy that makes the bytes says what they are. A packing also sees the axes. */
     ty_job copy = ty_job_between(&weight.source, &weight.held);
     ty_key_add(&weight.key, held->dtype);
-    if (packing->layout != 0) {
+    if ((packing->layout & TY_PACKING_TRANSPOSABLE) != 0 && held->rank == 2 && copy.rank == 2) {
+        ty_key_add(&weight.key, packing->layout);
+        put_rows_first(&copy);
+    } else if (packing->layout != 0) {
         ty_key_add(&weight.key, packing->layout);
         ty_key_add_bytes(&weight.key, held->shape, held->rank * sizeof held->shape[0]);
     } else {

@@ -217,6 +217,23 @@ static ty_status load_constant(loader *load, uint32_t first, uint32_t end, ty_er
     return status;
 }
 
+/* Loads the constants that are a large part of the whole, or else the others. */
+static ty_status load_constants(loader *load, bool large, ty_error *error) {
+    enum { LARGE_PART = 32 };
+    const ty_plan *plan = load->attempt->prepared->plan;
+    for (uint32_t first = 0, end = 0; first < plan->weight_count; first = end) {
+        uint64_t bytes = 0;
+        while (end < plan->weight_count &&
+               plan->weights[end].source.tensor == plan->weights[first].source.tensor) {
+            bytes += plan->weights[end++].bytes;
+        }
+        if ((bytes > load->total_bytes / LARGE_PART) == large) {
+            TY_TRY(load_constant(load, first, end, error));
+        }
+    }
+    return TY_OK;
+}
+
 ty_status ty_preparation_load(ty_preparation *attempt, ty_error *error) {
     const ty_prepared *prepared = attempt->prepared;
     const ty_plan *plan = prepared->plan;
@@ -224,15 +241,11 @@ ty_status ty_preparation_load(ty_preparation *attempt, ty_error *error) {
     for (uint32_t i = 0; i < plan->weight_count; i++) {
         load.total_bytes += prepared->weight_blocks[i]->loaded ? 0 : plan->weights[i].bytes;
     }
-    ty_status status = TY_OK;
-    for (uint32_t first = 0; first < plan->weight_count && status == TY_OK;) {
-        uint32_t end = first + 1;
-        while (end < plan->weight_count &&
-               plan->weights[end].source.tensor == plan->weights[first].source.tensor) {
-            end++;
-        }
-        status = load_constant(&load, first, end, error);
-        first = end;
+    /* A weight's source is resident beside it while it is packed, which adds nothing to the peak
+       as long as much else is still to come. */
+    ty_status status = load_constants(&load, true, error);
+    if (status == TY_OK) {
+        status = load_constants(&load, false, error);
     }
     free(load.staging);
     for (uint32_t i = 0; i < plan->weight_count && status == TY_OK; i++) {

@@ -129,6 +129,10 @@ typedef struct ty_device_description {
     char machine[64];
 } ty_device_description;
 
+/* A bit of a layout, which promises that a matrix and its transpose pack to the same bytes. `pack`
+   may then be given either. A table that is also a product's weights can so be held once. */
+#define TY_PACKING_TRANSPOSABLE (UINT64_C(1) << 63)
+
 typedef struct ty_packing {
     /* The plugin's own number for a layout; 0 for none. Operands of equal contents, type and
        shape with the same number pack to the same bytes, which nodes then share. */
