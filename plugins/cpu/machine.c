@@ -5,21 +5,67 @@
 #include <stdlib.h>
 #include <string.h>
 
-const cpu_kernels *cpu_machine_kernels(cpu_isa isa) {
 #if defined(__x86_64__)
+#include <cpuid.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+enum { EAX, EBX, ECX, EDX };
+
+/* A bit of the extended features, for those that older compilers have no name for. */
+static bool has_feature(unsigned subleaf, int word, int bit) {
+    unsigned words[4] = {0};
+    return __get_cpuid_count(7, subleaf, &words[EAX], &words[EBX], &words[ECX], &words[EDX]) &&
+           (words[word] >> bit & 1);
+}
+
+/* Linux gives the tile registers only to a process that asks. It refuses if it is older than 5.16,
+   or if a thread's alternate signal stack could not hold them. */
+static bool enable_amx(void) {
+    enum { REQUEST_PERMISSION = 0x1023, TILE_DATA = 18 };
+    const bool tiles = has_feature(0, EDX, 24) && has_feature(0, EDX, 22);
+    const bool converts_bf16 = has_feature(1, EAX, 5);
+    return tiles && converts_bf16 && syscall(SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA) == 0;
+}
+
+static const cpu_kernels *extended_kernels(cpu_isa isa) {
     __builtin_cpu_init();
     /* Every processor with AVX2 and FMA also has F16C. */
     bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
     bool avx512 = avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
                   __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
-    if (avx512 && (isa == CPU_ISA_AUTO || isa == CPU_ISA_AVX512)) {
-        return &cpu_kernels_avx512;
+    bool vnni = avx512 && __builtin_cpu_supports("avx512vnni");
+    switch (isa) {
+    case CPU_ISA_AVX2:
+        return avx2 ? &cpu_kernels_avx2 : NULL;
+    case CPU_ISA_AVX2_VNNI:
+        return avx2 && has_feature(1, EAX, 4) ? &cpu_kernels_vnni_avx2 : NULL;
+    case CPU_ISA_AVX512:
+        return avx512 ? &cpu_kernels_avx512 : NULL;
+    case CPU_ISA_AVX512_VNNI:
+        return vnni ? &cpu_kernels_vnni_avx512 : NULL;
+    default:
+        return vnni && enable_amx() ? &cpu_kernels_amx_avx512 : NULL;
     }
-    if (avx2 && (isa == CPU_ISA_AUTO || isa == CPU_ISA_AVX2)) {
-        return &cpu_kernels_avx2;
-    }
+}
+#else
+static const cpu_kernels *extended_kernels(cpu_isa isa) {
+    (void)isa;
+    return NULL;
+}
 #endif
-    return isa == CPU_ISA_AUTO || isa == CPU_ISA_PORTABLE ? &cpu_kernels_portable : NULL;
+
+const cpu_kernels *cpu_machine_kernels(cpu_isa isa) {
+    if (isa > CPU_ISA_PORTABLE) {
+        return extended_kernels(isa);
+    }
+    for (cpu_isa best = CPU_ISA_AMX; isa == CPU_ISA_AUTO && best > CPU_ISA_PORTABLE; best--) {
+        const cpu_kernels *kernels = extended_kernels(best);
+        if (kernels) {
+            return kernels;
+        }
+    }
+    return &cpu_kernels_portable;
 }
 
 /* Copies the rest of the first line that holds `key`, less the blanks and colon that follow it. */

@@ -5,7 +5,15 @@
 #include "kernels/kernels.h"
 
 /* In the order of the `isa` option's choices. */
-typedef enum cpu_isa { CPU_ISA_AUTO, CPU_ISA_PORTABLE, CPU_ISA_AVX2, CPU_ISA_AVX512 } cpu_isa;
+typedef enum cpu_isa {
+    CPU_ISA_AUTO,
+    CPU_ISA_PORTABLE,
+    CPU_ISA_AVX2,
+    CPU_ISA_AVX2_VNNI,
+    CPU_ISA_AVX512,
+    CPU_ISA_AVX512_VNNI,
+    CPU_ISA_AMX
+} cpu_isa;
 
 /* NULL if this processor cannot run them. */
 const cpu_kernels *cpu_machine_kernels(cpu_isa isa);

@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <tensoryard/op_rules.h>
+#include <tensoryard/plugin_kit.h>
 
 enum { MAX_THREADS = 1024, MAX_STREAMS = 64 };
 
@@ -115,16 +116,10 @@ static const ty_packing_extension packing = {.struct_size = sizeof packing, .pac
 
 static const void *extension(ty_plugin *plugin, const char *name, uint32_t version) {
     (void)plugin;
-    if (version > 1) {
-        return NULL;
-    }
-    if (strcmp(name, TY_EXTENSION_PACKING) == 0) {
-        return &packing;
-    }
-    if (strcmp(name, TY_EXTENSION_COUNTERS) == 0) {
-        return &cpu_counters;
-    }
-    return strcmp(name, TY_EXTENSION_TIMESTAMPS) == 0 ? &cpu_timestamps : NULL;
+    static const ty_offered_extension offered[] = {{TY_EXTENSION_PACKING, &packing},
+                                                   {TY_EXTENSION_COUNTERS, &cpu_counters},
+                                                   {TY_EXTENSION_TIMESTAMPS, &cpu_timestamps}};
+    return ty_find_extension(offered, TY_COUNT(offered), name, version);
 }
 
 static const ty_option options[] = {{
@@ -133,7 +128,7 @@ static const ty_option options[] = {{
     .key = "isa",
     .default_value = "auto",
     .help = "The instruction set of the kernels; auto is the best that the processor has",
-    .choices = "auto|portable|avx2|avx512",
+    .choices = "auto|portable|avx2|avx2-vnni|avx512|avx512-vnni|amx",
 }};
 
 static const ty_plugin_api plugin_api = {

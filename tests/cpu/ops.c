@@ -119,6 +119,36 @@ static void movements_match(void **state) {
     }
 }
 
+static void updates_convert_between_float_types(void **state) {
+    (void)state;
+    static const ty_dtype types[] = {TY_F32, TY_F16, TY_BF16};
+    for (size_t index = 0; index < 9; index++) {
+        ty_draft draft;
+        begin(&draft, TY_OP_UPDATE,
+              laid_out(DENSE(types[index / 3], 3, 90, 70), index % 2 ? "102" : "021", 1));
+        add_output(&draft, DENSE(types[index % 3], 3, 100, 70));
+        draft.node.attributes.update = (ty_update_attributes){.axis = 1, .scalar = 1};
+        problem what;
+        problem_init(&what, &draft);
+        what.scalars[0] = 7;
+        expect_problem(&what, 0);
+    }
+}
+
+static void rotations_end_anywhere_in_a_vector(void **state) {
+    (void)state;
+    static const int64_t pairs[] = {1, 7, 10, 32, 43};
+    for (size_t index = 0; index < 2 * TY_COUNT(pairs); index++) {
+        const int64_t count = pairs[index / 2];
+        ty_draft draft;
+        begin(&draft, TY_OP_ROTARY, DENSE(TY_F32, 5, 3, 2 * count + index % 3));
+        add_input(&draft, broadcast(DENSE(TY_F32, 5, 3, count), "1"));
+        add_input(&draft, broadcast(DENSE(TY_F32, 5, 3, count), "1"));
+        draft.node.attributes.rotary.interleaved = index % 2;
+        expect_node(&draft, TOLERANCE);
+    }
+}
+
 static void reductions_match_along_any_axes(void **state) {
     (void)state;
     static const ty_combine kinds[] = {TY_COMBINE_SUM, TY_COMBINE_MAX, TY_COMBINE_MIN,
@@ -213,6 +243,8 @@ int main(void) {
         cmocka_unit_test(programs_mix_layouts_and_types),
         cmocka_unit_test(copies_transpose_every_element_size),
         cmocka_unit_test(movements_match),
+        cmocka_unit_test(updates_convert_between_float_types),
+        cmocka_unit_test(rotations_end_anywhere_in_a_vector),
         cmocka_unit_test(reductions_match_along_any_axes),
         cmocka_unit_test(line_ops_match_along_any_axis),
         cmocka_unit_test(group_norm_matches_in_both_layouts),

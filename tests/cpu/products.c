@@ -82,19 +82,17 @@ static void matmul_converts_half_operands(void **state) {
     }
 }
 
-static void matmul_reads_quantised_weights(void **state) {
+static void one_row_meets_packed_weights_of_every_type(void **state) {
     (void)state;
-    static const int64_t rows[] = {1, 7, 17};
-    for (ty_dtype dtype = TY_Q4_0; dtype <= TY_Q6_K; dtype++) {
-        for (size_t index = 0; index < TY_COUNT(rows); index++) {
-            int64_t depth = dtype < TY_Q4_K ? 1120 : 1280;
-            ty_operand right = laid_out(DENSE(dtype, depth, 83), "10", 0);
-            ty_draft draft;
-            begin(&draft, TY_OP_MATMUL, DENSE(TY_F32, rows[index], depth),
-                  (dtype + index) % 4 ? constant(right) : right);
-            finish(&draft, natural_output(&draft), "0", (dtype + index) % EPILOGUE_COUNT);
-            expect_node(&draft, 5e-2); /* activations may be rounded to int8 */
-        }
+    static const ty_dtype types[] = {TY_F32, TY_F16, TY_BF16};
+    for (size_t index = 0; index < 2 * TY_COUNT(types); index++) {
+        const ty_dtype dtype = types[index / 2];
+        ty_draft draft;
+        begin(&draft, TY_OP_MATMUL,
+              laid_out(DENSE(index % 2 ? dtype : TY_F32, 1, 531), "10", index % 2),
+              constant(DENSE(dtype, 531, 163)));
+        finish(&draft, DENSE(TY_F32, 1, 163), "0", index % EPILOGUE_COUNT);
+        expect_node(&draft, F32_TOLERANCE);
     }
 }
 
@@ -279,12 +277,30 @@ static void attention_skips_hidden_keys_and_follows_run_time_extents(void **stat
     expect_problem(&what, F32_TOLERANCE);
 }
 
+static void few_queries_share_out_their_keys(void **state) {
+    (void)state;
+    static const attention_case sizes[] = {{4, 1, 1, 700, 64, 40, 0, 0, false, TY_F16},
+                                           {3, 1, 8, 300, 16, 16, 1, -295, false, TY_F32},
+                                           {1, 1, 2, 400, 16, 16, 0, 0, true, TY_F16}};
+    for (size_t index = 0; index < TY_COUNT(sizes); index++) {
+        ty_draft draft;
+        describe_attention(&draft, &sizes[index]);
+        problem what;
+        problem_init(&what, &draft);
+        /* The first query sees no key, and the second none in the first part. */
+        for (int64_t key = 0; sizes[index].masked && key < 650; key++) {
+            ((float *)what.data[3])[key] = -INFINITY;
+        }
+        expect_problem(&what, 1e-4);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(matmul_crosses_every_block_edge),
         cmocka_unit_test(matmul_takes_batches_and_transposes),
         cmocka_unit_test(matmul_converts_half_operands),
-        cmocka_unit_test(matmul_reads_quantised_weights),
+        cmocka_unit_test(one_row_meets_packed_weights_of_every_type),
         cmocka_unit_test(matmul_follows_run_time_extents),
         cmocka_unit_test(conv_matches_in_both_layouts),
         cmocka_unit_test(conv_takes_one_and_three_axes),
@@ -293,6 +309,7 @@ int main(void) {
         cmocka_unit_test(random_convolutions_match),
         cmocka_unit_test(attention_crosses_every_block_edge),
         cmocka_unit_test(attention_skips_hidden_keys_and_follows_run_time_extents),
+        cmocka_unit_test(few_queries_share_out_their_keys),
     };
     return cmocka_run_group_tests(tests, rigs_open, rigs_close);
 }

@@ -29,11 +29,36 @@ static void read_option(void *context, const char *device_id, const char *key,
     out_value->text = "forced";
 }
 
-bool rig_open(rig *self, int isa, uint32_t threads) {
-    void *library = dlopen(CPU_PLUGIN, RTLD_NOW);
+static const ty_plugin_api *load_plugin(void) {
+    const char *path = getenv("TENSORYARD_TEST_CPU_PLUGIN"); /* for tests moved elsewhere */
+    void *library = dlopen(path ? path : CPU_PLUGIN, RTLD_NOW);
     assert_non_null(library);
     ty_plugin_entry_function entry = (ty_plugin_entry_function)dlsym(library, "ty_plugin_entry");
-    *self = (rig){.api = entry(TY_ABI_VERSION, TY_ABI_VERSION), .isa = isa};
+    return entry(TY_ABI_VERSION, TY_ABI_VERSION);
+}
+
+/* The choices of plugin.cpu.isa from that one on, or NULL past the last. */
+static const char *isa_choice(int isa) {
+    const char *choice = load_plugin()->options[0].choices;
+    for (; isa > 0 && choice; isa--) {
+        choice = strchr(choice, '|');
+        choice = choice ? choice + 1 : NULL;
+    }
+    return choice;
+}
+
+int isa_named(const char *name) {
+    for (int isa = 0; isa_choice(isa); isa++) {
+        const size_t length = strcspn(isa_choice(isa), "|");
+        if (strlen(name) == length && strncmp(isa_choice(isa), name, length) == 0) {
+            return isa;
+        }
+    }
+    return -1;
+}
+
+bool rig_open(rig *self, int isa, uint32_t threads) {
+    *self = (rig){.api = load_plugin(), .isa = isa};
     self->host = (ty_host){.struct_size = sizeof self->host,
                            .thread_count = threads,
                            .context = self,
@@ -46,6 +71,9 @@ bool rig_open(rig *self, int isa, uint32_t threads) {
     }
     expect_ok(status, &error);
     expect_ok(self->api->open(self->plugin, 0, &self->device, &error), &error);
+    ty_device_description description = {.struct_size = sizeof description};
+    expect_ok(self->api->describe(self->plugin, 0, &description, &error), &error);
+    self->amx = strstr(description.product, "(amx,") != NULL;
     return true;
 }
 
@@ -237,14 +265,17 @@ void job_release(job *self) {
     }
 }
 
-static rig rigs[4];
+static rig rigs[16];
 static size_t rig_count;
 
 int rigs_open(void **state) {
     (void)state;
     rig_count += rig_open(&rigs[rig_count], ISA_AUTO, 1);
-    for (int isa = ISA_PORTABLE; isa <= ISA_AVX512; isa++) {
-        rig_count += rig_open(&rigs[rig_count], isa, 3);
+    for (int isa = ISA_AUTO + 1; isa_choice(isa); isa++) {
+        const bool opened = rig_open(&rigs[rig_count], isa, 3);
+        rig_count += opened;
+        print_message("%.*s: %s\n", (int)strcspn(isa_choice(isa), "|"), isa_choice(isa),
+                      opened ? "tested" : "skipped, since this processor lacks it");
     }
     return rig_count < 2;
 }
@@ -257,6 +288,30 @@ int rigs_close(void **state) {
     return 0;
 }
 
+/* As job_error, but from the answer with block-quantised weights rounded to bf16, as AMX does. */
+static double error_with_bf16_weights(job trial) {
+    problem rounded = *trial.problem;
+    ty_draft_copy(&rounded.draft, &trial.problem->draft.node);
+    ty_operand *weights = &rounded.draft.operands[1];
+    if (rounded.draft.node.op != TY_OP_MATMUL || !ty_dtype_is_quantised(weights->dtype)) {
+        return INFINITY;
+    }
+    int64_t begin;
+    int64_t end;
+    ty_operand_range(weights, &begin, &end);
+    const ty_operand source = DENSE(weights->dtype, end);
+    const ty_operand target = DENSE(TY_BF16, end);
+    rounded.data[1] = allocate(ty_dtype_bytes(TY_BF16, end));
+    ty_operand_copy(&target, rounded.data[1], &source, trial.problem->data[1]);
+    weights->dtype = TY_BF16;
+    problem_solve(&rounded);
+    trial.problem = &rounded;
+    const double error = job_error(&trial);
+    free(rounded.data[1]);
+    free(rounded.expected);
+    return error;
+}
+
 void expect_problem(problem *what, double tolerance) {
     problem_solve(what);
     for (size_t index = 0; index < rig_count; index++) {
@@ -266,13 +321,17 @@ void expect_problem(problem *what, double tolerance) {
         job_prepare(&trial, &rigs[index], what);
         expect_ok(job_run(&trial, &error), &error);
         double difference = job_error(&trial);
+        if (rigs[index].amx && difference > tolerance) {
+            difference = fmin(difference, error_with_bf16_weights(trial));
+        }
         job_release(&trial);
         assert_int_equal(rig_counter(&rigs[index], "reference_nodes"), reference_nodes);
         if (difference > tolerance) {
             const ty_operand *output = ty_node_output(&what->draft.node, 0);
-            fail_msg("%s to %s %s is off by %g on instruction set %d", what->draft.node.name,
+            const char *isa = isa_choice(rigs[index].isa);
+            fail_msg("%s to %s %s is off by %g with isa = %.*s", what->draft.node.name,
                      ty_dtype_text(output->dtype), ty_shape_text(output->rank, output->shape).text,
-                     difference, rigs[index].isa);
+                     difference, (int)strcspn(isa, "|"), isa);
         }
     }
     problem_release(what);

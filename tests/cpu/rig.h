@@ -11,12 +11,16 @@
 #include <tensoryard/op_rules.h>
 
 enum { MAX_OPERANDS = TY_MAX_INPUTS + TY_MAX_OUTPUTS };
-enum { ISA_AUTO, ISA_PORTABLE, ISA_AVX2, ISA_AVX512 };
+enum { ISA_AUTO };
+
+/* The place of a name among the choices of plugin.cpu.isa, or -1. */
+int isa_named(const char *name);
 
 typedef struct rig {
     const ty_plugin_api *api;
     ty_host host;
     int isa;
+    bool amx;
     ty_plugin *plugin;
     ty_device *device;
 } rig;

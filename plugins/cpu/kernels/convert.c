@@ -77,26 +77,35 @@ INLINE void copy_rows(cpu_block target, ty_dtype target_type, cpu_block source,
     }
 }
 
+INLINE void transpose_square(char *to, int64_t to_stride, const char *from, int64_t from_stride,
+                             const ty_dtype source_type) {
+    vector square[LANES];
+    UNROLL
+    for (int line = 0; line < LANES; line++) {
+        square[line] = read_vector(from + line * from_stride, source_type, LANES);
+    }
+    vector_transpose(square);
+    UNROLL
+    for (int line = 0; line < LANES; line++) {
+        vector_store(to + line * to_stride, square[line]);
+    }
+}
+
 /* Both blocks have contiguous rows, and the target has the transposed shape. */
 static void transpose(cpu_block target, cpu_block source) {
-    bool plain = source.dtype == TY_F32 && target.dtype == TY_F32;
     for (int64_t row = 0; row < source.rows; row += LANES) {
         int64_t rows = source.rows - row;
         for (int64_t column = 0; column < source.columns; column += LANES) {
             int64_t columns = source.columns - column;
             const char *from = element(&source, row, column);
             char *to = element(&target, column, row);
-            if (plain && rows >= LANES && columns >= LANES) {
-                vector square[LANES];
-                UNROLL
-                for (int line = 0; line < LANES; line++) {
-                    square[line] = vector_load(from + line * source.row_stride * 4);
-                }
-                vector_transpose(square);
-                UNROLL
-                for (int line = 0; line < LANES; line++) {
-                    vector_store(to + line * target.row_stride * 4, square[line]);
-                }
+            const bool whole = target.dtype == TY_F32 && rows >= LANES && columns >= LANES;
+            if (whole && source.dtype == TY_F32) {
+                transpose_square(to, target.row_stride * 4, from, source.row_stride * 4, TY_F32);
+                continue;
+            }
+            if (whole && source.dtype == TY_F16) {
+                transpose_square(to, target.row_stride * 4, from, source.row_stride * 2, TY_F16);
                 continue;
             }
             vector edge[LANES];

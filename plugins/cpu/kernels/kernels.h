@@ -1,9 +1,10 @@
 /* The inner loops. The sources in this folder are compiled once for each instruction set, and each
-   compilation gives one table. They work in f32, on one thread, and count strides in elements. */
+   compilation gives a table, and one more for each extension. They work in f32, on one thread, and
+   count strides in elements. */
 #ifndef CPU_KERNELS_H
 #define CPU_KERNELS_H
 
-#include <tensoryard/kit.h>
+#include "quantised.h"
 
 enum {
     CPU_MIN_LANES = 4,
@@ -66,21 +67,6 @@ typedef struct cpu_tile {
     float *out;
     int64_t out_stride;
 } cpu_tile;
-
-/* A block-quantised product works on groups of elements that share their scales. A group is two
-   floats and then its bytes, four to a word. On the left, values are scale * signed byte, and the
-   second float is their sum. On the right, they are scale * unsigned byte + second float, and each
-   word is followed by those of the panel's other columns. */
-enum { CPU_GROUP_HEADER = 2 };
-
-static inline int64_t cpu_group_length(ty_dtype dtype) {
-    return dtype == TY_Q6_K ? 16 : 32;
-}
-
-/* The words that a count of elements takes in groups. */
-static inline int64_t cpu_group_words(ty_dtype dtype, int64_t elements) {
-    return elements / 4 + CPU_GROUP_HEADER * (dtype == TY_Q6_K ? elements / 16 : elements / 32);
-}
 
 /* One row of a sliding window's input, with channels innermost. */
 typedef struct cpu_window_row {
@@ -165,13 +151,13 @@ typedef struct cpu_fft_lines {
     X(void, multiply, (const cpu_tile *tile))                                                      \
     /* Only a tile's epilogue, on any number of rows and columns of `partial`. */                  \
     X(void, finish, (const cpu_tile *tile, int64_t columns))                                       \
-    /* Groups from a row of f32, and from a full panel of packed blocks. */                        \
-    X(void, quantise, (float *groups, const float *row, int64_t count, int64_t length))            \
-    X(void, expand, (float *groups, const char *blocks, ty_dtype dtype, int64_t depth))            \
-    /* Adds the product of `taps` groups, of `depth` words of bytes each, to `out`: dense rows of  \
-       a full panel, cleared first if `partial` is NULL. It has no epilogue, and prefetches once   \
-       for each cache line of the right operand's bytes. */                                        \
-    X(void, multiply_groups, (const cpu_tile *tile, ty_dtype dtype))                               \
+    /* sums += left x panel, for one row and a panel of whole vectors. */                          \
+    X(void, multiply_floats_row, (float *sums, const float *left, const cpu_block *panel))         \
+    /* A block-quantised product: a cpu_round_function, and kernels for tiles of 1 and 6 rows. */  \
+    X(void, round_groups,                                                                          \
+      (float *groups, int64_t stride, const float *row, int64_t count, ty_dtype weights))          \
+    X(void, multiply_row, (const cpu_blocks *product))                                             \
+    X(void, multiply_groups, (const cpu_blocks *product))                                          \
     X(void, slide, (const cpu_window *window))                                                     \
     X(float, reduce, (ty_combine kind, const float *row, int64_t count))                           \
     /* The sum of squared differences from `mean`. */                                              \
@@ -180,6 +166,10 @@ typedef struct cpu_fft_lines {
     X(void, normalise,                                                                             \
       (float *out, const float *row, int64_t count, float mean, float factor, const float *scale,  \
        const float *bias))                                                                         \
+    /* Turns `pairs` pairs: neighbours if interleaved, and otherwise `pairs` apart. */             \
+    X(void, rotate,                                                                                \
+      (float *out, const float *row, const float *cosines, const float *sines, int64_t pairs,      \
+       bool interleaved))                                                                          \
     X(void, softmax, (float *out, const float *row, int64_t count, bool logarithm))                \
     X(void, attend, (const cpu_scores *scores))                                                    \
     /* Winograd's transforms, on `count` channels in whole vectors. `stride` separates the 36      \
@@ -197,6 +187,10 @@ typedef struct cpu_kernels {
     int64_t lanes;          /* floats in a vector */
     int64_t panel;          /* columns in a full tile */
     double flops_per_cycle; /* that one core sustains in a large product */
+    bool vnni;
+    /* NULL without AMX. */
+    cpu_round_function *round_bf16;
+    cpu_blocks_function *multiply_amx;
 /* NOLINTNEXTLINE(bugprone-macro-parentheses) */
 #define CPU_KERNEL_FIELD(result, name, parameters) result(*name) parameters;
     CPU_KERNEL_TABLE(CPU_KERNEL_FIELD)
@@ -205,6 +199,9 @@ typedef struct cpu_kernels {
 
 extern const cpu_kernels cpu_kernels_portable;
 extern const cpu_kernels cpu_kernels_avx2;
+extern const cpu_kernels cpu_kernels_vnni_avx2;
 extern const cpu_kernels cpu_kernels_avx512;
+extern const cpu_kernels cpu_kernels_vnni_avx512;
+extern const cpu_kernels cpu_kernels_amx_avx512;
 
 #endif

@@ -9,16 +9,6 @@ enum { LINE_FLOATS = 16, STEPS = CPU_STEPS_PER_WANTED };
 
 typedef vector tile_sums[CPU_TILE_ROWS][PANEL_VECTORS];
 
-/* Left to choose among x86's three forms, compilers move sums between registers and spill some. */
-INLINE vector multiply_add(vector sum, vector left, vector right) {
-#if LANES > 4
-    __asm__("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(left), "v"(right));
-    return sum;
-#else
-    return sum + left * right;
-#endif
-}
-
 INLINE void step(tile_sums sums, const float *const *left, int64_t offset, const float *right,
                  const int rows, const int vectors) {
     vector columns[PANEL_VECTORS];
@@ -31,7 +21,7 @@ INLINE void step(tile_sums sums, const float *const *left, int64_t offset, const
         vector element = vector_splat(left[row][offset]);
         UNROLL
         for (int part = 0; part < vectors; part++) {
-            sums[row][part] = multiply_add(sums[row][part], element, columns[part]);
+            sums[row][part] = vector_multiply_add(sums[row][part], element, columns[part]);
         }
     }
 }

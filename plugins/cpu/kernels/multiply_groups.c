@@ -1,141 +1,152 @@
-/* The register tile of a block-quantised product: up to 6 rows by one panel of integer sums, four
-   bytes to a lane and step. After each group they are scaled into f32 sums in the first-level
-   cache. Bound by arithmetic, or with one row by prefetching the next weights. */
-#include "vector.h"
+/* A block-quantised product with many rows. The chunk of weights is widened into the first-level
+   cache, and then meets one register tile after another: 6 rows by a panel of integer sums, which
+   after each group are scaled into the f32 sums. Bound by arithmetic. */
+#include "blocks.h"
+#include "dot.h"
 
-enum { WIDTH = PANEL_VECTORS * LANES, LINE_FLOATS = 16 };
+enum { LINE_BYTES = 64, SHORT_ROWS = 2 };
 
-/* How four pairs of bytes are multiplied and added. x86's older instruction saturates at 16 bits,
-   which is enough only for weights below 128. */
-typedef enum method { NARROW, WIDE, VNNI } method;
+typedef struct tile {
+    const float *left;
+    const float *right;
+    float *sums;
+    int64_t groups;
+    int64_t steps; /* words in a group */
+    const char *prefetch;
+    int64_t prefetch_bytes; /* for each group */
+} tile;
 
-#if LANES > 4
-INLINE vector_mask dot_narrow(vector_mask weights, vector_mask values) {
-#if LANES == 16
-    __m512i pairs = _mm512_maddubs_epi16((__m512i)weights, (__m512i)values);
-    return (vector_mask)_mm512_madd_epi16(pairs, _mm512_set1_epi16(1));
-#else
-    __m256i pairs = _mm256_maddubs_epi16((__m256i)weights, (__m256i)values);
-    return (vector_mask)_mm256_madd_epi16(pairs, _mm256_set1_epi16(1));
-#endif
-}
-
-INLINE vector_mask dot_add(const method how, vector_mask sum, vector_mask weights, int32_t word) {
-    vector_mask values = word - (vector_mask){0};
-#if LANES == 16
-    if (how == VNNI) {
-        __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(weights), "v"(values));
-        return sum;
-    }
-#endif
-    if (how == WIDE) {
-        sum += dot_narrow(weights & ~0x7f7f7f7f, values);
-        weights &= 0x7f7f7f7f;
-    }
-    return sum + dot_narrow(weights, values);
-}
-#else
-/* A byte's product fits 16 bits, so even and odd bytes each take one multiplication. */
-INLINE vector_mask dot_add(const method how, vector_mask sum, vector_mask weights, int32_t word) {
-    typedef int16_t shorts __attribute__((vector_size(LANES * 4)));
-    typedef uint16_t unsigned_shorts __attribute__((vector_size(LANES * 4)));
-    (void)how;
-    unsigned_shorts left = (unsigned_shorts)(word - (vector_mask){0});
-    unsigned_shorts right = (unsigned_shorts)weights;
-    vector_bits even = (vector_bits)(((shorts)(left << 8) >> 8) * (shorts)(right & 255));
-    vector_bits odd = (vector_bits)(((shorts)left >> 8) * (shorts)(right >> 8));
-    return sum + ((vector_mask)even >> 16) + ((vector_mask)(even << 16) >> 16) +
-           ((vector_mask)odd >> 16) + ((vector_mask)(odd << 16) >> 16);
-}
-#endif
-
-INLINE void multiply(const cpu_tile *tile, const int rows, const method how) {
-    const int64_t steps = tile->depth;
-    const int64_t prefetch_step = tile->prefetch_step;
-    const char *prefetch = tile->prefetch;
-    const float *right = tile->right;
-    float *out = tile->out;
-    const float *left[CPU_TILE_ROWS];
-    UNROLL
-    for (int row = 0; row < rows; row++) {
-        left[row] = tile->left[row];
-    }
-    const int64_t end = tile->taps * (CPU_GROUP_HEADER + steps);
-    for (int64_t start = 0; start < end; start += CPU_GROUP_HEADER + steps) {
-        const float *factors = right;
-        right += CPU_GROUP_HEADER * WIDTH;
+INLINE void multiply(const tile *self, const int rows, const dot_method how) {
+    const int64_t steps = self->steps;
+    const int64_t group_words = CPU_GROUP_HEADER + steps;
+    const float *left = self->left;
+    const float *right = self->right;
+    float *out = self->sums;
+    const char *prefetch = self->prefetch;
+    for (int64_t group = self->groups; group > 0; group--) {
+        for (const char *end = prefetch + self->prefetch_bytes; prefetch < end;
+             prefetch += LINE_BYTES) {
+            __builtin_prefetch(prefetch, 0, 2);
+        }
+        const float *scales = right;
+        right += EXPANDED_HEADER * WIDTH;
         vector_mask sums[CPU_TILE_ROWS][PANEL_VECTORS];
-        FOR_EACH_SUM(rows, PANEL_VECTORS, sums[row][part] = (vector_mask){0})
-        for (int64_t step = start + CPU_GROUP_HEADER; step < start + CPU_GROUP_HEADER + steps;
-             step++) {
-            OPAQUE(step);
+        FOR_EACH_SUM(rows, PANEL_VECTORS,
+                     sums[row][part] = dot_begin(how, left + row * group_words))
+        const float *values = left + CPU_GROUP_HEADER;
+        for (const float *end = values + steps; values < end; values++) {
+            OPAQUE(values);
             vector_mask weights[PANEL_VECTORS];
             UNROLL
             for (int part = 0; part < PANEL_VECTORS; part++) {
                 weights[part] = (vector_mask)vector_load(right + part * LANES);
-                if (part * LANES % LINE_FLOATS == 0) {
-                    __builtin_prefetch(prefetch, 0, 2);
-                    prefetch += prefetch_step;
-                }
             }
             right += WIDTH;
-            int32_t word;
-            FOR_EACH_SUM(rows, PANEL_VECTORS, {
-                memcpy(&word, left[row] + step, sizeof word);
-                sums[row][part] = dot_add(how, sums[row][part], weights[part], word);
-            })
+            FOR_EACH_SUM(rows, PANEL_VECTORS,
+                         sums[row][part] = dot_add(how, sums[row][part], weights[part],
+                                                   dot_splat(values + row * group_words)))
         }
+        vector column_scales[PANEL_VECTORS];
         UNROLL
         for (int part = 0; part < PANEL_VECTORS; part++) {
-            const vector scales = vector_load(factors + part * LANES);
-            const vector offsets = vector_load(factors + WIDTH + part * LANES);
+            column_scales[part] = vector_load(scales + part * LANES);
+        }
+        UNROLL
+        for (int row = 0; row < rows; row++) {
+            const float *header = left + row * group_words;
+            const float scale = header[CPU_GROUP_SCALE];
             UNROLL
-            for (int row = 0; row < rows; row++) {
-                float *place = out + row * WIDTH + part * LANES;
-                vector products = __builtin_convertvector(sums[row][part], vector) * scales;
-                vector_store(place, vector_load(place) + products * left[row][start] +
-                                        offsets * left[row][start + 1]);
+            for (int part = 0; part < PANEL_VECTORS; part++) {
+                float *place = out + row * CPU_SUMS_STRIDE + part * LANES;
+                vector_store(place, vector_load(place) + dot_end(how, sums[row][part], header) *
+                                                             column_scales[part] * scale);
             }
         }
+        left += CPU_TILE_ROWS * group_words;
     }
 }
 
-/* Other heights are two of these. */
-INLINE void multiply_rows(cpu_tile tile, const method how) {
-    if (tile.rows == CPU_TILE_ROWS) {
-        multiply(&tile, CPU_TILE_ROWS, how);
-        return;
+/* Each group's offset meets the total of its activations: a small product in f32. */
+static void add_offsets(const tile *self) {
+    const int64_t group_words = CPU_GROUP_HEADER + self->steps;
+    const float *totals = self->left + CPU_GROUP_TOTAL;
+    const float *offsets = self->right + WIDTH;
+    float *out = self->sums;
+    vector sums[CPU_TILE_ROWS][PANEL_VECTORS];
+    FOR_EACH_SUM(CPU_TILE_ROWS, PANEL_VECTORS,
+                 sums[row][part] = vector_load(out + row * CPU_SUMS_STRIDE + part * LANES))
+    for (int64_t group = self->groups; group > 0; group--) {
+        FOR_EACH_SUM(CPU_TILE_ROWS, PANEL_VECTORS,
+                     sums[row][part] = vector_multiply_add(sums[row][part],
+                                                           vector_splat(totals[row * group_words]),
+                                                           vector_load(offsets + part * LANES)))
+        totals += CPU_TILE_ROWS * group_words;
+        offsets += (EXPANDED_HEADER + self->steps) * WIDTH;
     }
-    if (tile.rows >= 4) {
-        multiply(&tile, 4, how);
-        tile.rows -= 4;
-        tile.left += 4;
-        tile.out += 4 * WIDTH;
-    }
-    if (tile.rows >= 2) {
-        multiply(&tile, 2, how);
-        tile.rows -= 2;
-        tile.left += 2;
-        tile.out += 2 * WIDTH;
-    }
-    if (tile.rows == 1) {
-        multiply(&tile, 1, how);
-    }
+    FOR_EACH_SUM(CPU_TILE_ROWS, PANEL_VECTORS,
+                 vector_store(out + row * CPU_SUMS_STRIDE + part * LANES, sums[row][part]))
 }
 
-void KERNEL(multiply_groups)(const cpu_tile *tile, ty_dtype dtype) {
-    if (!tile->partial) {
-        memset(tile->out, 0, (size_t)tile->rows * WIDTH * sizeof(float));
+#define DEFINE_TILES(name, how)                                                                    \
+    static void name##_full(const tile *self) {                                                    \
+        multiply(self, CPU_TILE_ROWS, how);                                                        \
+    }                                                                                              \
+    static void name##_short(const tile *self) {                                                   \
+        multiply(self, SHORT_ROWS, how);                                                           \
     }
-#if LANES == 16
-    if (__builtin_cpu_supports("avx512vnni")) {
-        multiply_rows(*tile, VNNI);
-        return;
-    }
+
+DEFINE_TILES(nibbles, DOT_NIBBLES)
+DEFINE_TILES(narrow, DOT_NARROW)
+DEFINE_TILES(signed, DOT_SIGNED)
+#if LANES > 4
+DEFINE_TILES(vnni, DOT_VNNI)
 #endif
-    if (LANES > 4 && dtype == TY_Q8_0) {
-        multiply_rows(*tile, WIDE);
-    } else {
-        multiply_rows(*tile, NARROW);
+
+static const struct {
+    void (*full)(const tile *);
+    void (*part)(const tile *);
+} methods[] = {
+    [DOT_NIBBLES] = {nibbles_full, nibbles_short},
+    [DOT_NARROW] = {narrow_full, narrow_short},
+    [DOT_SIGNED] = {signed_full, signed_short},
+#if LANES > 4
+    [DOT_VNNI] = {vnni_full, vnni_short},
+#endif
+};
+
+void KERNEL(multiply_groups)(const cpu_blocks *product) {
+    const cpu_format format = cpu_format_of(product->dtype);
+    const dot_method how = LANES > 4 && product->vnni ? DOT_VNNI : dot_without_vnni(product->dtype);
+    KERNEL(expand)(product);
+    tile self = {.left = product->left,
+                 .right = product->buffer,
+                 .sums = product->sums,
+                 .groups = product->depth / format.group_length,
+                 .steps = format.group_length / 4,
+                 .prefetch = product->upcoming};
+    const int64_t group_words = CPU_GROUP_HEADER + self.steps;
+    const int64_t lines = product->depth / format.block_length * format.block_bytes * WIDTH / 64;
+    const int64_t turns = (product->rows + CPU_TILE_ROWS - 1) / CPU_TILE_ROWS * self.groups;
+    self.prefetch_bytes = (lines + turns - 1) / turns * LINE_BYTES;
+    for (int64_t rest = product->rows; rest > 0; rest -= CPU_TILE_ROWS) {
+        if (rest > CPU_TILE_ROWS - SHORT_ROWS) {
+            methods[how].full(&self);
+        } else {
+            for (int64_t row = 0; row < rest; row += SHORT_ROWS) {
+                tile piece = self;
+                piece.left += row * group_words;
+                piece.sums += row * CPU_SUMS_STRIDE;
+                methods[how].part(&piece);
+            }
+        }
+        if (format.zero == 0) {
+            add_offsets(&self);
+        }
+        self.left += self.groups * CPU_TILE_ROWS * group_words;
+        self.sums += CPU_TILE_ROWS * CPU_SUMS_STRIDE;
+        self.prefetch += self.groups * self.prefetch_bytes;
+        if (self.prefetch >= product->upcoming + lines * LINE_BYTES) {
+            self.prefetch_bytes = 0;
+        }
     }
 }

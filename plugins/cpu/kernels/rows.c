@@ -1,5 +1,6 @@
-/* Reductions, norms and softmax on one contiguous row. A row is read from memory once and from the
-   cache after that, so the norms are bound by memory and softmax by its exponentials. */
+/* Reductions, norms, rotations and softmax on one contiguous row. A row is read from memory once
+   and from the cache after that, so the norms are bound by memory and softmax by its exponentials.
+ */
 #include "vector_math.h"
 
 /* Sums are gathered in double after this many elements, so that error does not grow with length. */
@@ -95,6 +96,30 @@ void KERNEL(normalise)(float *out, const float *row, int64_t count, float mean, 
             value += vector_load_part(bias + index, rest);
         }
         vector_store_part(out + index, value, rest);
+    }
+}
+
+void KERNEL(rotate)(float *out, const float *row, const float *cosines, const float *sines,
+                    int64_t pairs, bool interleaved) {
+    for (int64_t pair = 0; pair < pairs; pair += LANES) {
+        const int64_t rest = pairs - pair;
+        const int64_t low = interleaved ? 2 * pair : pair;
+        const int64_t high = low + (interleaved ? LANES : pairs);
+        const int64_t low_count = interleaved ? 2 * rest : rest;
+        const int64_t high_count = interleaved ? low_count - LANES : rest;
+        const vector lows = vector_load_part(row + low, low_count);
+        const vector highs = high_count > 0 ? vector_load_part(row + high, high_count) : lows;
+        const vector first = interleaved ? SHUFFLE(lows, highs, LANE_EVEN) : lows;
+        const vector second = interleaved ? SHUFFLE(lows, highs, LANE_ODD) : highs;
+        const vector cosine = vector_load_part(cosines + pair, rest);
+        const vector sine = vector_load_part(sines + pair, rest);
+        const vector x = first * cosine - second * sine;
+        const vector y = first * sine + second * cosine;
+        vector_store_part(out + low, interleaved ? SHUFFLE(x, y, LANE_ZIP_LOW) : x, low_count);
+        if (high_count > 0) {
+            vector_store_part(out + high, interleaved ? SHUFFLE(x, y, LANE_ZIP_HIGH) : y,
+                              high_count);
+        }
     }
 }
 

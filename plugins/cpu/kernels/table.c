@@ -11,8 +11,19 @@
 #define FLOPS_PER_LANE 1.5
 #endif
 
-const cpu_kernels KERNEL(kernels) = {.name = TEXT(CPU_ISA),
-                                     .lanes = LANES,
-                                     .panel = LANES * PANEL_VECTORS,
-                                     .flops_per_cycle = LANES * FLOPS_PER_LANE,
-                                     CPU_KERNEL_TABLE(KERNEL_ENTRY)};
+#define COMMON_ENTRIES                                                                             \
+    .lanes = LANES, .panel = LANES * PANEL_VECTORS, .flops_per_cycle = LANES * FLOPS_PER_LANE,     \
+    CPU_KERNEL_TABLE(KERNEL_ENTRY)
+
+const cpu_kernels KERNEL(kernels) = {.name = TEXT(CPU_ISA), COMMON_ENTRIES};
+#if LANES > 4
+const cpu_kernels KERNEL(kernels_vnni) = {
+    .name = TEXT(CPU_ISA) "-vnni", .vnni = true, COMMON_ENTRIES};
+#endif
+#if LANES == 16
+const cpu_kernels KERNEL(kernels_amx) = {.name = "amx",
+                                         .vnni = true,
+                                         .round_bf16 = KERNEL(round_bf16),
+                                         .multiply_amx = KERNEL(multiply_amx),
+                                         COMMON_ENTRIES};
+#endif

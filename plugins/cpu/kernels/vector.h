@@ -38,6 +38,8 @@
 /* NOLINTNEXTLINE(bugprone-macro-parentheses) */
 #define KERNEL_DECLARATION(result, name, parameters) result KERNEL(name) parameters;
 CPU_KERNEL_TABLE(KERNEL_DECLARATION)
+cpu_round_function KERNEL(round_bf16);
+cpu_blocks_function KERNEL(multiply_amx);
 
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("GCC unroll 16")
@@ -121,6 +123,16 @@ INLINE void vector_store_part(void *target, vector value, int64_t count) {
     _mm256_maskstore_ps(target, (__m256i)vector_first(count), value);
 #else
     memcpy(target, &value, (size_t)count * sizeof(float));
+#endif
+}
+
+/* Left to choose among x86's three forms, compilers move sums between registers and spill some. */
+INLINE vector vector_multiply_add(vector sum, vector left, vector right) {
+#if LANES > 4
+    __asm__("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(left), "v"(right));
+    return sum;
+#else
+    return sum + left * right;
 #endif
 }
 

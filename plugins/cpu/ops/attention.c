@@ -1,11 +1,13 @@
 /* Fused attention. A task is a block of the queries that share one group of keys. It goes through
    the keys in blocks, packing each into panels once; then, a register tile of queries at a time, it
    finds the scores, updates a running softmax and adds the weighted values. Scores never leave the
-   first-level cache. Bound by arithmetic, or with few queries by reading the keys and values. */
+   first-level cache. Bound by arithmetic, or with few queries by reading the keys and values. Where
+   few queries would leave threads idle, tasks take parts of the keys, and are merged afterwards. */
 #include "weights.h"
 
 #include <math.h>
 #include <stdalign.h>
+#include <string.h>
 
 enum { QUERY, KEY, VALUE, MASK };
 enum { BATCH, HEAD, POSITION, FEATURE };
@@ -15,7 +17,9 @@ enum {
     MAX_KEYS = 256,
     MAX_FEATURES = 2048,
     BLOCK_FLOATS = MAX_FEATURES * CPU_MAX_PANEL,
-    MIN_QUERIES = 4 * CPU_TILE_ROWS
+    MIN_QUERIES = 4 * CPU_TILE_ROWS,
+    MIN_PART_KEYS = 128,
+    STATE_FLOATS = sizeof(cpu_softmax_state) / sizeof(float)
 };
 
 typedef struct workspace {
@@ -44,6 +48,7 @@ typedef struct attention {
     int64_t sum_stride; /* value_features, in whole vectors */
     int64_t key_block;
     int64_t query_blocks; /* in a group */
+    int64_t key_parts;
 } attention;
 
 /* Queries are numbered through the heads of their group. */
@@ -54,6 +59,7 @@ typedef struct task {
     int64_t group;
     int64_t first_query;
     int64_t queries;
+    int64_t begin_key; /* of its part */
     int64_t first_key; /* of the block in hand */
     int64_t keys;
     cpu_block upcoming[UPCOMING];
@@ -97,9 +103,28 @@ static int64_t visible_keys(const task *self, int64_t query) {
     return cpu_clamp(position + shared->keys - shared->positions + offset + 1, 0, shared->keys);
 }
 
+/* With one tile of queries, nothing else would hide the wait for the next block. */
+static void prefetch_next_block(const task *self, uint32_t index) {
+    const attention *shared = self->shared;
+    const int64_t first = self->first_key + self->keys;
+    const cpu_block block =
+        slice(self, index, self->group, first, cpu_min(self->keys, shared->keys - first), 0,
+              shared->operands[index].shape[FEATURE]);
+    if (self->queries > CPU_TILE_ROWS || block.column_stride != 1) {
+        return;
+    }
+    const int64_t size = block.dtype == TY_F32 ? 4 : 2;
+    for (int64_t row = 0; row < block.rows; row++) {
+        for (int64_t byte = 0; byte < block.columns * size; byte += CPU_CACHE_LINE) {
+            __builtin_prefetch((char *)block.data + row * block.row_stride * size + byte, 0, 2);
+        }
+    }
+}
+
 static void pack_block(const task *self) {
     const attention *shared = self->shared;
     const cpu_kernels *kernels = shared->kernels;
+    prefetch_next_block(self, KEY);
     for (int64_t key = 0; key < self->keys; key += kernels->panel) {
         cpu_block rows = slice(self, KEY, self->group, self->first_key + key,
                                cpu_min(kernels->panel, self->keys - key), 0, shared->features);
@@ -114,6 +139,7 @@ static void pack_block(const task *self) {
         cpu_panel_load(kernels, self->space->values + feature * self->keys,
                        cpu_panel_width(kernels, shared->value_features, feature), &block);
     }
+    prefetch_next_block(self, VALUE);
 }
 
 /* Multiplies the tile's rows of `left` by the first `used` columns of its right operand, whose
@@ -208,7 +234,7 @@ static void attend_tile(const task *self, int64_t query, int64_t rows) {
     tile.right = space->values;
     tile.out = space->sums + query * shared->sum_stride;
     tile.out_stride = shared->sum_stride;
-    tile.partial = self->first_key > 0 ? tile.out : NULL;
+    tile.partial = self->first_key > self->begin_key ? tile.out : NULL;
     for (int64_t row = 0; tile.partial && row < rows; row++) {
         float *sums = tile.out + row * tile.out_stride;
         if (scores.states[row].shrink != 1) {
@@ -257,7 +283,7 @@ static void finish_queries(const task *self) {
     }
 }
 
-static void run_task(const attention *shared, int64_t index, workspace *space) {
+static task task_at(const attention *shared, int64_t index, workspace *space) {
     const int64_t group_queries = shared->group_heads * shared->positions;
     const int64_t block = index % shared->query_blocks;
     task self = {.shared = shared,
@@ -266,23 +292,98 @@ static void run_task(const attention *shared, int64_t index, workspace *space) {
                  .group = index / shared->query_blocks % shared->groups,
                  .first_query = group_queries * block / shared->query_blocks};
     self.queries = group_queries * (block + 1) / shared->query_blocks - self.first_query;
+    return self;
+}
+
+/* A part's result in the scratch: its queries' states, and then their sums. */
+static float *part_result(const attention *shared, int64_t index) {
+    const int64_t queries = shared->group_heads * shared->positions;
+    return (float *)shared->call->scratch + index * queries * (STATE_FLOATS + shared->sum_stride);
+}
+
+static void run_task(const attention *shared, int64_t index, workspace *space) {
+    task self = task_at(shared, index / shared->key_parts, space);
     find_upcoming(&self);
     const int64_t keys = begin_queries(&self);
+    const int64_t part = index % shared->key_parts;
+    const int64_t end_key = keys * (part + 1) / shared->key_parts;
     const int64_t tiles = cpu_divide_up(self.queries, CPU_TILE_ROWS);
-    for (; self.first_key < keys; self.first_key += self.keys) {
-        self.keys = cpu_min(shared->key_block, keys - self.first_key);
+    self.begin_key = keys * part / shared->key_parts;
+    for (self.first_key = self.begin_key; self.first_key < end_key; self.first_key += self.keys) {
+        self.keys = cpu_min(shared->key_block, end_key - self.first_key);
         pack_block(&self);
         for (int64_t tile = 0; tile < tiles; tile++) {
             int64_t query = self.queries * tile / tiles;
             attend_tile(&self, query, self.queries * (tile + 1) / tiles - query);
         }
     }
-    finish_queries(&self);
+    if (shared->key_parts == 1) {
+        finish_queries(&self);
+        return;
+    }
+    float *result = part_result(shared, index);
+    memcpy(result, space->states, (size_t)self.queries * sizeof *space->states);
+    memcpy(result + self.queries * STATE_FLOATS, space->sums,
+           (size_t)(self.queries * shared->sum_stride) * sizeof(float));
 }
 
 static void run_tasks(const void *context, int64_t begin, int64_t end, void *memory) {
     for (int64_t index = begin; index < end; index++) {
         run_task(context, index, memory);
+    }
+}
+
+/* Brings one query's parts to their common maximum, and adds them. */
+static void merge_query(const task *self, int64_t first_part, int64_t query) {
+    const attention *shared = self->shared;
+    cpu_softmax_state *total = &self->space->states[query];
+    float *sums = self->space->sums + query * shared->sum_stride;
+    *total = (cpu_softmax_state){.maximum = -INFINITY};
+    memset(sums, 0, (size_t)shared->sum_stride * sizeof *sums);
+    for (int64_t part = first_part; part < first_part + shared->key_parts; part++) {
+        const cpu_softmax_state *states = (const void *)part_result(shared, part);
+        total->maximum = fmaxf(total->maximum, states[query].maximum);
+    }
+    for (int64_t part = first_part; part < first_part + shared->key_parts; part++) {
+        const cpu_softmax_state *states = (const void *)part_result(shared, part);
+        if (states[query].sum != 0) {
+            const float *values =
+                (const float *)(states + self->queries) + query * shared->sum_stride;
+            const float factor = expf(states[query].maximum - total->maximum);
+            total->sum += states[query].sum * factor;
+            shared->kernels->normalise(sums, values, shared->sum_stride, 0, factor, NULL, sums);
+        }
+    }
+}
+
+static void merge_parts(const void *context, int64_t begin, int64_t end, void *memory) {
+    const attention *shared = context;
+    for (int64_t index = begin; index < end; index++) {
+        const task self = task_at(shared, index, memory);
+        for (int64_t query = 0; query < self.queries; query++) {
+            merge_query(&self, index * shared->key_parts, query);
+        }
+        finish_queries(&self);
+    }
+}
+
+/* If over 1, a group's queries are one block, and there are under two parts for each thread. */
+static int64_t count_key_parts(const ty_operand *operands, int64_t threads) {
+    const int64_t *shape = operands[QUERY].shape;
+    const int64_t groups = operands[KEY].shape[HEAD];
+    if (shape[HEAD] / groups * shape[POSITION] > MIN_QUERIES) {
+        return 1;
+    }
+    return cpu_clamp(operands[KEY].shape[POSITION] / MIN_PART_KEYS, 1,
+                     cpu_divide_up(threads, shape[BATCH] * groups));
+}
+
+static void require(const cpu_engine *engine, const ty_node *node, ty_support *support) {
+    if (count_key_parts(node->operands, engine->threads) > 1) {
+        const int64_t sums =
+            cpu_round_up(node->operands[VALUE].shape[FEATURE], engine->kernels->lanes);
+        const int64_t floats = 2 * (int64_t)engine->threads * MIN_QUERIES * (STATE_FLOATS + sums);
+        support->scratch_bytes = (uint64_t)floats * sizeof(float);
     }
 }
 
@@ -305,6 +406,7 @@ static ty_status run(const cpu_call *call, ty_error *error) {
         .features = operands[KEY].shape[FEATURE],
         .value_features = operands[VALUE].shape[FEATURE],
         .sum_stride = cpu_round_up(operands[VALUE].shape[FEATURE], call->engine.kernels->lanes),
+        .key_parts = call->scratch ? count_key_parts(operands, call->engine.threads) : 1,
     };
     const int64_t fitting = BLOCK_FLOATS / cpu_max(self.features, self.sum_stride);
     const int64_t queries = self.group_heads * self.positions;
@@ -317,8 +419,13 @@ static ty_status run(const cpu_call *call, ty_error *error) {
     self.query_blocks = cpu_max(cpu_divide_up(queries, cpu_min(MAX_QUERIES, fitting)),
                                 cpu_min(for_threads, queries / MIN_QUERIES));
     int64_t work = (queries / self.query_blocks / 8 + 1) * self.keys * self.features;
-    cpu_run_ranges(call, all_groups * self.query_blocks, work, run_tasks, &self);
+    cpu_run_ranges(call, all_groups * self.query_blocks * self.key_parts, work / self.key_parts,
+                   run_tasks, &self);
+    if (self.key_parts > 1) {
+        cpu_run_ranges(call, all_groups, self.key_parts * queries * self.sum_stride, merge_parts,
+                       &self);
+    }
     return TY_OK;
 }
 
-const cpu_operation cpu_attention = {.accepts = accepts, .run = run};
+const cpu_operation cpu_attention = {.accepts = accepts, .require = require, .run = run};

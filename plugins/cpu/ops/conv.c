@@ -201,8 +201,8 @@ static void choose_runs(conv *self) {
 }
 
 static void require(const cpu_engine *engine, const ty_node *node, ty_support *support) {
-    cpu_weights_require(engine->kernels, form_of(node), node->attributes.window.groups,
-                        &node->operands[1], support);
+    support->packing[1] = cpu_weights_packing(engine->kernels, form_of(node),
+                                              node->attributes.window.groups, &node->operands[1]);
 }
 
 static ty_status run(const cpu_call *call, ty_error *error) {

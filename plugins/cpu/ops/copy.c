@@ -5,12 +5,13 @@
 
 enum { TARGET, SOURCE };
 
-/* Rows and columns of elements of one size, in two places. */
+/* Rows and columns of elements in two places: of one type, or of two narrow float types. */
 typedef struct move {
     const cpu_kernels *kernels;
     char *target;
     const char *source;
-    int64_t size; /* of an element */
+    ty_dtype dtypes[2];
+    int64_t sizes[2]; /* of an element */
     cpu_walk rows;
     int64_t column_strides[2];
     cpu_tiling tiling;
@@ -40,7 +41,6 @@ static void move_row(char *target, const char *source, const int64_t strides[2],
 }
 
 static void move_tiles(const void *context, int64_t begin, int64_t end, void *workspace) {
-    (void)workspace;
     const move *self = context;
     const int64_t *down = cpu_walk_step(&self->rows);
     const int64_t *across = self->column_strides;
@@ -48,11 +48,20 @@ static void move_tiles(const void *context, int64_t begin, int64_t end, void *wo
         cpu_region region = cpu_tiling_region(&self->tiling, index);
         int64_t offsets[2];
         cpu_walk_locate(&self->rows, region.row, offsets);
-        char *target =
-            self->target + (offsets[TARGET] + region.column * across[TARGET]) * self->size;
+        const int64_t size = self->sizes[TARGET];
+        char *target = self->target + (offsets[TARGET] + region.column * across[TARGET]) * size;
         const char *source =
-            self->source + (offsets[SOURCE] + region.column * across[SOURCE]) * self->size;
-        if (self->size == 4 && across[TARGET] == 1) {
+            self->source + (offsets[SOURCE] + region.column * across[SOURCE]) * self->sizes[SOURCE];
+        if (self->dtypes[TARGET] != self->dtypes[SOURCE]) {
+            const cpu_block from = {(void *)source, self->dtypes[SOURCE], region.rows,
+                                    region.columns, down[SOURCE],         across[SOURCE]};
+            const cpu_block to = {target,         self->dtypes[TARGET], region.rows,
+                                  region.columns, down[TARGET],         across[TARGET]};
+            const cpu_rows rows = cpu_stage(self->kernels, from, workspace);
+            self->kernels->store(&to, rows.data, rows.stride);
+            continue;
+        }
+        if (size == 4 && across[TARGET] == 1) {
             /* Loading f32 keeps every bit, so it serves any type of that size. */
             cpu_block block = {(void *)source, TY_F32,       region.rows,
                                region.columns, down[SOURCE], across[SOURCE]};
@@ -60,8 +69,8 @@ static void move_tiles(const void *context, int64_t begin, int64_t end, void *wo
             continue;
         }
         for (int64_t row = 0; row < region.rows; row++) {
-            move_row(target + row * down[TARGET] * self->size,
-                     source + row * down[SOURCE] * self->size, across, region.columns, self->size);
+            move_row(target + row * down[TARGET] * size, source + row * down[SOURCE] * size, across,
+                     region.columns, size);
         }
     }
 }
@@ -77,15 +86,19 @@ static void run_move(const cpu_call *call, move *self) {
 
 static void begin_move(move *self, const ty_operand *target, void *target_data,
                        const ty_operand *source, const void *source_data) {
-    self->size = ty_dtype_bytes(target->dtype, 1);
-    self->target = (char *)target_data + target->offset * self->size;
-    self->source = (const char *)source_data + source->offset * self->size;
+    self->dtypes[TARGET] = target->dtype;
+    self->dtypes[SOURCE] = source->dtype;
+    self->sizes[TARGET] = ty_dtype_bytes(target->dtype, 1);
+    self->sizes[SOURCE] = ty_dtype_bytes(source->dtype, 1);
+    self->target = (char *)target_data + target->offset * self->sizes[TARGET];
+    self->source = (const char *)source_data + source->offset * self->sizes[SOURCE];
     cpu_walk_init(&self->rows, 2);
 }
 
 static void copy_window(const cpu_call *call, const ty_operand *target, void *target_data,
                         const ty_operand *source, const void *source_data) {
-    if (target->dtype != source->dtype || ty_dtype_is_quantised(source->dtype)) {
+    const bool floats = cpu_is_narrow_float(target->dtype) && cpu_is_narrow_float(source->dtype);
+    if (!floats && (target->dtype != source->dtype || ty_dtype_is_quantised(source->dtype))) {
         ty_operand_copy(target, target_data, source, source_data);
         return;
     }
@@ -215,19 +228,18 @@ const cpu_operation cpu_pad = {.accepts = is_plain, .run = pad_run};
 
 typedef struct gathering {
     const cpu_call *call;
-    const char *indices;
     cpu_walk outer; /* the axes before the gathered one */
     cpu_walk inner; /* and after, less the columns */
     int64_t columns;
     int64_t column_strides[2];
 } gathering;
 
-static int64_t index_at(const gathering *self, int64_t position) {
-    const ty_node *node = self->call->node;
+int64_t cpu_gather_index(const cpu_call *call, int64_t position) {
+    const ty_node *node = call->node;
+    const void *indices = cpu_origin(call, 1);
     int64_t offset = position * node->operands[1].strides[0];
-    int64_t index = node->operands[1].dtype == TY_I32
-                        ? ((const int32_t *)(const void *)self->indices)[offset]
-                        : ((const int64_t *)(const void *)self->indices)[offset];
+    int64_t index = node->operands[1].dtype == TY_I32 ? ((const int32_t *)indices)[offset]
+                                                      : ((const int64_t *)indices)[offset];
     return index < 0 ? index + node->operands[0].shape[node->attributes.along.axis] : index;
 }
 
@@ -255,7 +267,7 @@ static void gather_slices(const void *context, int64_t begin, int64_t end, void 
         int64_t starts[2];
         cpu_walk_locate(&self->outer, slice / output->shape[axis], starts);
         starts[TARGET] += output->offset + position * output->strides[axis];
-        starts[SOURCE] += data->offset + index_at(self, position) * data->strides[axis];
+        starts[SOURCE] += data->offset + cpu_gather_index(call, position) * data->strides[axis];
         for (int64_t row = 0; row < self->inner.size; row++) {
             int64_t offsets[2];
             cpu_walk_locate(&self->inner, row, offsets);
@@ -285,10 +297,9 @@ static ty_status gather_run(const cpu_call *call, ty_error *error) {
     const uint32_t axis = call->node->attributes.along.axis;
     gathering self;
     self.call = call;
-    self.indices = cpu_origin(call, 1);
     int64_t count = operands[TARGET]->shape[axis];
     for (int64_t position = 0; position < count; position++) {
-        int64_t index = index_at(&self, position);
+        int64_t index = cpu_gather_index(call, position);
         if (index < 0 || index >= operands[SOURCE]->shape[axis]) {
             return cpu_reference.run(call, error); /* which writes the zeros, and the message */
         }

@@ -101,17 +101,8 @@ static void rotary_line(const cpu_call *call, float *out, const float *const *in
                         int64_t length) {
     const ty_operand *angles = &call->node->operands[1];
     const int64_t pairs = angles->shape[angles->rank - 1];
-    const bool interleaved = call->node->attributes.rotary.interleaved;
-    const int64_t step = interleaved ? 2 : 1;
-    const int64_t partner = interleaved ? 1 : pairs;
-    for (int64_t pair = 0; pair < pairs; pair++) {
-        float first = inputs[0][pair * step];
-        float second = inputs[0][pair * step + partner];
-        float cosine = inputs[1][pair];
-        float sine = inputs[2][pair];
-        out[pair * step] = first * cosine - second * sine;
-        out[pair * step + partner] = first * sine + second * cosine;
-    }
+    call->engine.kernels->rotate(out, inputs[0], inputs[1], inputs[2], pairs,
+                                 call->node->attributes.rotary.interleaved);
     memcpy(out + 2 * pairs, inputs[0] + 2 * pairs, (size_t)(length - 2 * pairs) * sizeof *out);
 }
 

@@ -1,6 +1,5 @@
-/* Matrix products. An f32 left operand is read where it lies, whatever its strides. When
-   all batches share their weights, they are one tall product. Under block-quantised
-   weights it is first rounded to int8 groups, in the scratch. */
+/* Matrix products of floats. An f32 left operand is read where it lies, whatever its strides. When
+   all batches share their weights, they are one tall product. */
 #include "product.h"
 
 typedef struct matmul {
@@ -9,8 +8,6 @@ typedef struct matmul {
     ty_dtype dtype;
     int64_t depth_stride;
     cpu_walk rows; /* of all batches */
-    float *groups;
-    int64_t row_words; /* of the groups */
 } matmul;
 
 static void locate(const void *context, cpu_left *left) {
@@ -40,50 +37,46 @@ static void locate(const void *context, cpu_left *left) {
     }
 }
 
-static void quantise_rows(const void *context, int64_t begin, int64_t end, void *workspace) {
-    enum { PIECE = 4096 };
+/* With one row and packed weights, reading them is all the work, and needs none of the blocking. */
+static void multiply_row(const void *context, int64_t begin, int64_t end, void *memory) {
     const matmul *self = context;
     const cpu_weights *weights = &self->product.weights;
-    for (int64_t row = begin; row < end; row++) {
-        int64_t offset;
-        cpu_walk_locate(&self->rows, row, &offset);
-        for (int64_t first = 0; first < weights->depth.size; first += PIECE) {
-            cpu_block block = {
-                .data = cpu_element(self->left, self->dtype, offset + first * self->depth_stride),
-                .dtype = self->dtype,
-                .rows = 1,
-                .columns = cpu_min(PIECE, weights->depth.size - first),
-                .column_stride = self->depth_stride};
-            float *groups =
-                self->groups + row * self->row_words + cpu_group_words(weights->dtype, first);
-            weights->kernels->quantise(groups, cpu_stage(weights->kernels, block, workspace).data,
-                                       block.columns, cpu_group_length(weights->dtype));
+    const cpu_kernels *kernels = weights->kernels;
+    float *buffer = (float *)(void *)((char *)memory + CPU_PROGRAM_BYTES);
+    for (int64_t column = begin * kernels->panel; column < end * kernels->panel;
+         column += kernels->panel) {
+        const int64_t width = cpu_weights_width(weights, column);
+        float sums[CPU_MAX_PANEL] = {0};
+        for (cpu_chunk chunk = {.column = column}; chunk.first < weights->depth.size;
+             chunk.first += chunk.depth) {
+            chunk.depth = cpu_min(CPU_MAX_CHUNK, weights->depth.size - chunk.first);
+            const cpu_block left = {
+                cpu_element(self->left, self->dtype, chunk.first * self->depth_stride),
+                self->dtype,
+                1,
+                chunk.depth,
+                0,
+                self->depth_stride};
+            const cpu_block panel = {(void *)cpu_weights_locate(weights, chunk),
+                                     weights->dtype,
+                                     chunk.depth,
+                                     width,
+                                     width,
+                                     1};
+            kernels->multiply_floats_row(sums, cpu_stage(kernels, left, buffer).data, &panel);
         }
-    }
-}
-
-static void locate_groups(const void *context, cpu_left *left) {
-    const matmul *self = context;
-    const float *groups = self->groups + cpu_group_words(self->product.weights.dtype, left->first);
-    const int64_t first_row = left->batch * self->product.rows + left->row;
-    for (int64_t row = 0; row < left->rows; row++) {
-        left->pointers[row] = groups + (first_row + row) * self->row_words;
+        const cpu_region region = {0, 1, column, cpu_min(width, weights->columns - column)};
+        cpu_sweep_apply(&self->product.sweep, region, sums, width, memory);
     }
 }
 
 static bool accepts(const ty_node *node) {
-    ty_dtype weights = node->operands[1].dtype;
-    return cpu_are_narrow_floats(node, 1) &&
-           (cpu_is_narrow_float(weights) || ty_dtype_is_quantised(weights));
+    return cpu_are_narrow_floats(node, 2);
 }
 
 static void require(const cpu_engine *engine, const ty_node *node, ty_support *support) {
-    cpu_weights_require(engine->kernels, CPU_FORM_MATRIX, 1, &node->operands[1], support);
-    if (ty_dtype_is_quantised(node->operands[1].dtype)) {
-        int64_t words =
-            cpu_group_words(node->operands[1].dtype, ty_operand_elements(node->operands));
-        support->scratch_bytes = (uint64_t)words * sizeof(float);
-    }
+    support->packing[1] =
+        cpu_weights_packing(engine->kernels, CPU_FORM_MATRIX, 1, &node->operands[1]);
 }
 
 static ty_status run(const cpu_call *call, ty_error *error) {
@@ -102,6 +95,12 @@ static ty_status run(const cpu_call *call, ty_error *error) {
                      &call->node->operands[1], call->tensors[1]);
     cpu_sweep_bind(&product->sweep, call->state, call->engine.kernels, call->node, call->tensors,
                    call->scalars, last);
+    if (self.rows.size == 1 && product->weights.packed) {
+        const int64_t panel = call->engine.kernels->panel;
+        cpu_run_ranges(call, cpu_divide_up(product->weights.columns, panel),
+                       panel * left->shape[last] / 4, multiply_row, &self);
+        return TY_OK;
+    }
     product->rows = self.rows.size / product->weights.batches.size;
     product->batch_rows = product->rows;
     product->batch_columns = 0;
@@ -109,13 +108,6 @@ static ty_status run(const cpu_call *call, ty_error *error) {
     product->copies_left = left->dtype != TY_F32;
     product->locate = locate;
     product->context = &self;
-    if (product->weights.quantised) {
-        self.groups = call->scratch;
-        self.row_words = cpu_group_words(product->weights.dtype, product->stretch);
-        cpu_run_ranges(call, self.rows.size, 2 * product->stretch, quantise_rows, &self);
-        product->copies_left = false;
-        product->locate = locate_groups;
-    }
     cpu_product_run(call, product);
     return TY_OK;
 }

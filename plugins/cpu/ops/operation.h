@@ -41,6 +41,7 @@ typedef struct cpu_operation {
 #define CPU_OPERATION_TABLE(X)                                                                     \
     X(COPY, copy)                                                                                  \
     X(ELEMENTWISE, elementwise)                                                                    \
+    X(MATMUL, quantised_matmul)                                                                    \
     X(MATMUL, matmul)                                                                              \
     X(CONV, depthwise)                                                                             \
     X(CONV, winograd)                                                                              \
@@ -50,6 +51,7 @@ typedef struct cpu_operation {
     X(REDUCE, reduce)                                                                              \
     X(ARG_REDUCE, arg_reduce)                                                                      \
     X(SCAN, scan)                                                                                  \
+    X(GATHER, lookup)                                                                              \
     X(GATHER, gather)                                                                              \
     X(PAD, pad)                                                                                    \
     X(UPSAMPLE, upsample)                                                                          \
@@ -86,6 +88,9 @@ static inline char *cpu_origin(const cpu_call *call, uint32_t index) {
     const ty_operand *operand = &call->node->operands[index];
     return cpu_element(call->tensors[index], operand->dtype, operand->offset);
 }
+
+/* A gather's index, counted from the start. It may be out of range. */
+int64_t cpu_gather_index(const cpu_call *call, int64_t position);
 
 static inline void cpu_run_tasks(const cpu_call *call, int64_t count, cpu_task task,
                                  const void *context) {

@@ -78,18 +78,6 @@ static void multiply(cursor *self) {
     self->blocks->product->sweep.kernels->multiply(&self->tile);
 }
 
-/* Does all of a quantised tile's arithmetic, and leaves the tile as a product of no depth, which
-   can still apply an epilogue. */
-static void multiply_groups(cursor *self, int64_t depth) {
-    const cpu_weights *weights = &self->blocks->product->weights;
-    const int64_t length = cpu_group_length(weights->dtype);
-    self->tile.taps = depth / length;
-    self->tile.depth = length / 4;
-    weights->kernels->multiply_groups(&self->tile, weights->dtype);
-    self->tile.taps = 0;
-    self->tile.partial = self->tile.out;
-}
-
 /* Multiplies a tile's last chunk, and applies the epilogue. */
 static void finish_tile(cursor *self) {
     const cpu_sweep *sweep = &self->blocks->product->sweep;
@@ -146,21 +134,6 @@ typedef struct position {
     int64_t width; /* of the strip in hand */
 } position;
 
-/* The chunk after this one: in this task, or else the first of the thread's likely next task. */
-static const char *upcoming_weights(const cpu_weights *weights, const position *at) {
-    cpu_chunk chunk = at->chunk;
-    chunk.column += at->width;
-    if (chunk.column >= at->end) {
-        chunk.first += chunk.depth;
-        chunk.column = at->begin;
-    }
-    if (chunk.first == weights->depth.size) {
-        chunk.first = 0;
-        chunk.column = at->end < weights->columns ? at->end : 0;
-    }
-    return cpu_weights_locate(weights, chunk);
-}
-
 /* Gives the tile its right operand, and `tiles` of them the next to prefetch. */
 static void fetch_strip(cursor *self, const position *at, int64_t tiles) {
     const cpu_weights *weights = &self->blocks->product->weights;
@@ -176,7 +149,7 @@ static void fetch_strip(cursor *self, const position *at, int64_t tiles) {
     }
     tile->prefetch = (const char *)self->space->tile;
     if (weights->packed) {
-        tile->prefetch = upcoming_weights(weights, at);
+        tile->prefetch = cpu_weights_upcoming(weights, at->chunk, at->width, at->begin, at->end);
         tile->prefetch_step =
             cpu_min(cpu_divide_up(self->blocks->line_bytes, tiles), CPU_CACHE_LINE);
         tile->prefetch_panel_stride = self->blocks->line_bytes * panel * weights->depth.size / 64;
@@ -191,8 +164,7 @@ static void run_strip(const blocking *blocks, const position *at, workspace *spa
     const cpu_chunk chunk = at->chunk;
     const int64_t tiles = cpu_divide_up(left->rows, CPU_TILE_ROWS);
     const bool left_is_cold = chunk.column == (blocks->left_stays ? 0 : at->begin) &&
-                              left->taps == 1 && left->step == 1 && !product->copies_left &&
-                              !weights->quantised;
+                              left->taps == 1 && left->step == 1 && !product->copies_left;
     cursor self = {
         .blocks = blocks,
         .space = space,
@@ -212,12 +184,12 @@ static void run_strip(const blocking *blocks, const position *at, workspace *spa
     cpu_tile *tile = &self.tile;
     float *partial = space->partial + (chunk.column - at->begin) * left->rows;
     const int64_t prefetches = chunk.depth * cpu_min(at->width, weights->kernels->panel) / 64;
-    /* Tiles of floats share the rows evenly, since one with very few would be slow. */
-    const int64_t height = weights->quantised ? CPU_TILE_ROWS : left->rows / tiles;
+    /* Tiles share the rows evenly, since one with very few would be slow. */
+    const int64_t height = left->rows / tiles;
     const int64_t taller = left->rows - height * tiles;
     int64_t row = 0;
     for (int64_t index = 0; index < tiles; index++) {
-        tile->rows = cpu_min(height + (index < taller), left->rows - row);
+        tile->rows = height + (index < taller);
         tile->left = left->pointers + row;
         tile->out = partial + row * at->width;
         tile->partial = chunk.first > 0 ? tile->out : NULL;
@@ -227,12 +199,9 @@ static void run_strip(const blocking *blocks, const position *at, workspace *spa
         if (left_is_cold) {
             want_left(&self, left, row);
         }
-        if (weights->quantised) {
-            multiply_groups(&self, chunk.depth);
-        }
         if (chunk.first + chunk.depth == weights->depth.size) {
             finish_tile(&self);
-        } else if (!weights->quantised) {
+        } else {
             multiply(&self);
         }
         tile->prefetch += tile->prefetch_step * prefetches;
@@ -287,13 +256,9 @@ static void run_task(const void *context, int64_t index, void *memory) {
 static int64_t choose_chunk(const cpu_product *product) {
     const cpu_weights *weights = &product->weights;
     bool converts = !weights->packed || weights->dtype != TY_F32;
-    int64_t granule = cpu_max(ty_dtype_lookup(weights->dtype)->block_elements, CPU_MIN_STRETCH);
-    int64_t limit = CPU_MAX_CHUNK;
-    if (converts && product->rows <= FEW_ROWS) {
-        limit = weights->quantised ? 4 * SHORT_CHUNK : SHORT_CHUNK;
-    }
+    int64_t limit = converts && product->rows <= FEW_ROWS ? SHORT_CHUNK : CPU_MAX_CHUNK;
     if (product->stretch > limit) {
-        return cpu_round_up(cpu_even_piece(product->stretch, limit), granule);
+        return cpu_round_up(cpu_even_piece(product->stretch, limit), CPU_MIN_STRETCH);
     }
     int64_t stretches = weights->depth.size / product->stretch;
     return cpu_even_piece(stretches, limit / product->stretch) * product->stretch;
@@ -325,7 +290,7 @@ static void choose_blocks(blocking *self, int64_t threads) {
     const cpu_weights *weights = &product->weights;
     /* A shallow product is bound by its output, which wants long rows. */
     const bool shallow = weights->depth.size < CPU_MAX_CHUNK / 2;
-    const bool wide = shallow && !weights->quantised && product->rows > FEW_ROWS;
+    const bool wide = shallow && product->rows > FEW_ROWS;
     self->strip = wide ? CPU_MAX_PANEL : weights->kernels->panel;
     self->strips = cpu_divide_up(weights->columns, self->strip);
     self->row_blocks = cpu_divide_up(product->rows, CPU_MAX_BLOCK_ROWS);

@@ -1,5 +1,7 @@
 #include "weights.h"
 
+#include "blocks.h"
+
 #include <string.h>
 
 enum { PACK_DEPTH = 64 };
@@ -11,6 +13,21 @@ bool cpu_weights_are_shared(const ty_operand *operand) {
         }
     }
     return true;
+}
+
+bool cpu_has_blocks_along_rows(const ty_operand *operand) {
+    return ty_dtype_is_quantised(operand->dtype) && operand->rank == 2 && operand->shape[1] > 1 &&
+           operand->strides[1] == 1;
+}
+
+ty_operand cpu_transposed(const ty_operand *matrix) {
+    ty_operand result = *matrix;
+    for (uint32_t axis = 0; axis < 2; axis++) {
+        result.shape[axis] = matrix->shape[1 - axis];
+        result.strides[axis] = matrix->strides[1 - axis];
+        result.extent_scalar[axis] = matrix->extent_scalar[1 - axis];
+    }
+    return result;
 }
 
 static void bind_filter(cpu_weights *weights, cpu_form form, int64_t groups,
@@ -68,6 +85,20 @@ const char *cpu_weights_locate(const cpu_weights *weights, cpu_chunk chunk) {
     return cpu_element(weights->data, weights->dtype, packed_offset(weights, chunk));
 }
 
+const char *cpu_weights_upcoming(const cpu_weights *weights, cpu_chunk chunk, int64_t width,
+                                 int64_t begin, int64_t end) {
+    chunk.column += width;
+    if (chunk.column >= end) {
+        chunk.first += chunk.depth;
+        chunk.column = begin;
+    }
+    if (chunk.first == weights->depth.size) {
+        chunk.first = 0;
+        chunk.column = end < weights->columns ? end : 0;
+    }
+    return cpu_weights_locate(weights, chunk);
+}
+
 void cpu_panel_load(const cpu_kernels *kernels, float *panel, int64_t width,
                     const cpu_block *source) {
     if (source->columns < width) {
@@ -82,34 +113,21 @@ static int64_t source_offset(const cpu_weights *weights, cpu_chunk chunk) {
     return start + weights->offset + chunk.column * weights->column_stride;
 }
 
-/* Packs quantised blocks: the panel's columns take turns word by word, and then give the f16 that
-   is left over in some types. That starts a block, except in Q6_K. */
-static void interleave(const cpu_weights *weights, cpu_chunk chunk, char *target) {
-    const ty_dtype_traits *traits = ty_dtype_lookup(weights->dtype);
-    const int64_t size = traits->block_bytes;
-    const int64_t blocks = chunk.depth / traits->block_elements;
-    const int64_t width = weights->kernels->panel;
-    const int64_t columns = cpu_min(width, weights->columns - chunk.column);
-    const int64_t words_start = weights->dtype == TY_Q6_K ? 0 : size % 4;
-    const int64_t half_start = weights->dtype == TY_Q6_K ? size - 2 : 0;
-    const int64_t stride = ty_dtype_bytes(weights->dtype, weights->column_stride);
-    const char *source =
-        cpu_element(weights->data, weights->dtype, source_offset(weights, chunk) + chunk.first);
-    if (columns < width) {
-        memset(target, 0, (size_t)(blocks * size * width));
+static void pack_blocks(const cpu_weights *weights, cpu_chunk chunk, char *target) {
+    const ty_dtype dtype = weights->dtype;
+    cpu_blocks_pack(weights->kernels, dtype, target,
+                    cpu_element(weights->data, dtype, source_offset(weights, chunk) + chunk.first),
+                    ty_dtype_bytes(dtype, weights->column_stride),
+                    cpu_min(weights->kernels->panel, weights->columns - chunk.column),
+                    chunk.depth / cpu_format_of(dtype).block_length);
+}
+
+const char *cpu_weights_blocks(const cpu_weights *weights, cpu_chunk chunk, char *buffer) {
+    if (weights->packed) {
+        return cpu_weights_locate(weights, chunk);
     }
-    for (int64_t block = 0; block < blocks; block++) {
-        for (int64_t column = 0; column < columns; column++) {
-            const char *bytes = source + column * stride + block * size;
-            for (int64_t word = 0; word < size / 4; word++) {
-                memcpy(target + (word * width + column) * 4, bytes + words_start + word * 4, 4);
-            }
-            if (size % 4 != 0) {
-                memcpy(target + (size - 2) * width + column * 2, bytes + half_start, 2);
-            }
-        }
-        target += size * width;
-    }
+    pack_blocks(weights, chunk, buffer);
+    return buffer;
 }
 
 static void gather(const cpu_weights *weights, cpu_chunk chunk, int64_t width, float *buffer) {
@@ -134,16 +152,6 @@ void cpu_weights_gather(const cpu_weights *weights, int64_t column, int64_t coun
 }
 
 const float *cpu_weights_fetch(const cpu_weights *weights, cpu_chunk chunk, float *buffer) {
-    if (weights->quantised) {
-        char *spare = (char *)(buffer + CPU_MAX_CHUNK * CPU_MAX_PANEL / 2);
-        if (!weights->packed) {
-            interleave(weights, chunk, spare);
-        }
-        weights->kernels->expand(buffer,
-                                 weights->packed ? cpu_weights_locate(weights, chunk) : spare,
-                                 weights->dtype, chunk.depth);
-        return buffer;
-    }
     int64_t width = cpu_weights_width(weights, chunk.column);
     if (!weights->packed) {
         gather(weights, chunk, width, buffer);
@@ -154,11 +162,11 @@ const float *cpu_weights_fetch(const cpu_weights *weights, cpu_chunk chunk, floa
     return cpu_stage(weights->kernels, block, buffer).data;
 }
 
-void cpu_weights_require(const cpu_kernels *kernels, cpu_form form, int64_t groups,
-                         const ty_operand *operand, ty_support *support) {
+ty_packing cpu_weights_packing(const cpu_kernels *kernels, cpu_form form, int64_t groups,
+                               const ty_operand *operand) {
     if (!(operand->flags & TY_OPERAND_CONSTANT) || ty_operand_is_dynamic(operand) ||
         (form == CPU_FORM_MATRIX && !cpu_weights_are_shared(operand))) {
-        return;
+        return (ty_packing){0};
     }
     cpu_weights weights;
     cpu_weights_bind(&weights, kernels, form, groups, operand, NULL);
@@ -166,8 +174,9 @@ void cpu_weights_require(const cpu_kernels *kernels, cpu_form form, int64_t grou
         form == CPU_FORM_DEPTHWISE
             ? ty_dtype_bytes(TY_F32, ty_operand_elements(operand))
             : ty_dtype_bytes(operand->dtype, packed_offset(&weights, (cpu_chunk){.batch = groups}));
-    support->packing[1] =
-        (ty_packing){.layout = (uint64_t)groups * CPU_FORM_COUNT + form, .bytes = (uint64_t)bytes};
+    const uint64_t layout = (uint64_t)groups * CPU_FORM_COUNT + form;
+    const uint64_t flags = weights.quantised ? TY_PACKING_TRANSPOSABLE : 0;
+    return (ty_packing){.layout = layout | flags, .bytes = (uint64_t)bytes};
 }
 
 typedef struct packer {
@@ -190,7 +199,7 @@ static void pack_chunk(const void *context, int64_t index, void *workspace) {
     int64_t width = cpu_panel_width(weights->kernels, weights->columns, chunk.column);
     char *target = cpu_element(self->target, weights->dtype, packed_offset(weights, chunk));
     if (weights->quantised) {
-        interleave(weights, chunk, target);
+        pack_blocks(weights, chunk, target);
         return;
     }
     if (weights->dtype == TY_F32) {
@@ -207,14 +216,14 @@ ty_status cpu_weights_pack(const cpu_engine *engine, const ty_packing *packing,
                            const ty_operand *source, const void *data, void *target,
                            ty_error *error) {
     cpu_form form = cpu_packing_form(packing->layout);
-    int64_t groups = (int64_t)(packing->layout / CPU_FORM_COUNT);
+    int64_t groups = (int64_t)((packing->layout & ~TY_PACKING_TRANSPOSABLE) / CPU_FORM_COUNT);
     if (form == 0 || groups == 0 ||
         (!cpu_is_narrow_float(source->dtype) && !ty_dtype_is_quantised(source->dtype))) {
         return ty_fail(error, TY_INVALID_ARGUMENT, "the CPU did not ask for packing layout %llu",
                        (unsigned long long)packing->layout);
     }
     packer self;
-    ty_operand unpacked = *source;
+    ty_operand unpacked = cpu_has_blocks_along_rows(source) ? cpu_transposed(source) : *source;
     unpacked.packing = 0;
     cpu_weights_bind(&self.weights, engine->kernels, form, groups, &unpacked, data);
     if (form == CPU_FORM_DEPTHWISE) {

@@ -18,7 +18,7 @@ typedef enum cpu_form {
 } cpu_form;
 
 static inline cpu_form cpu_packing_form(uint64_t layout) {
-    return (cpu_form)(layout % CPU_FORM_COUNT);
+    return (cpu_form)((layout & ~TY_PACKING_TRANSPOSABLE) % CPU_FORM_COUNT);
 }
 
 enum { CPU_MAX_CHUNK = 512 }; /* along the depth */
@@ -28,7 +28,7 @@ typedef struct cpu_weights {
     const char *data; /* the tensor's start */
     ty_dtype dtype;
     bool packed;
-    bool quantised; /* then panels are always of full width, and chunks come in groups */
+    bool quantised; /* then panels are always of full width */
     int64_t offset;
     int64_t columns;
     int64_t column_stride;
@@ -42,9 +42,14 @@ void cpu_weights_bind(cpu_weights *weights, const cpu_kernels *kernels, cpu_form
 /* Whether every batch of a matrix operand is the same matrix. */
 bool cpu_weights_are_shared(const ty_operand *operand);
 
-/* Asks for input 1 to be packed, if it can be. */
-void cpu_weights_require(const cpu_kernels *kernels, cpu_form form, int64_t groups,
-                         const ty_operand *operand, ty_support *support);
+/* Whether an operand is a quantised table: the transpose of a product's weights, which packs to the
+   same bytes. */
+bool cpu_has_blocks_along_rows(const ty_operand *operand);
+ty_operand cpu_transposed(const ty_operand *matrix);
+
+/* The packing to ask for, whose layout is 0 if the operand cannot be packed. */
+ty_packing cpu_weights_packing(const cpu_kernels *kernels, cpu_form form, int64_t groups,
+                               const ty_operand *operand);
 ty_status cpu_weights_pack(const cpu_engine *engine, const ty_packing *packing,
                            const ty_operand *source, const void *data, void *target,
                            ty_error *error);
@@ -79,7 +84,13 @@ void cpu_panel_load(const cpu_kernels *kernels, float *panel, int64_t width,
 void cpu_weights_gather(const cpu_weights *weights, int64_t column, int64_t count, float *target);
 /* Where a chunk of packed weights lies. */
 const char *cpu_weights_locate(const cpu_weights *weights, cpu_chunk chunk);
-/* A chunk in f32 or in groups: in place, or else in `buffer`, which holds the largest in f32. */
+/* Where the packed chunk lies that follows one of `width` columns: in a task that has the columns
+   from `begin` to `end`, or else the first of the thread's likely next task. */
+const char *cpu_weights_upcoming(const cpu_weights *weights, cpu_chunk chunk, int64_t width,
+                                 int64_t begin, int64_t end);
+/* A chunk of quantised weights as packed blocks: in place, or else in `buffer`. */
+const char *cpu_weights_blocks(const cpu_weights *weights, cpu_chunk chunk, char *buffer);
+/* A chunk of plain weights in f32, likewise. */
 const float *cpu_weights_fetch(const cpu_weights *weights, cpu_chunk chunk, float *buffer);
 
 #endif

@@ -179,7 +179,8 @@ static bool depthwise_accepts(const ty_node *node) {
 }
 
 static void depthwise_require(const cpu_engine *engine, const ty_node *node, ty_support *support) {
-    cpu_weights_require(engine->kernels, CPU_FORM_DEPTHWISE, 1, &node->operands[1], support);
+    support->packing[1] =
+        cpu_weights_packing(engine->kernels, CPU_FORM_DEPTHWISE, 1, &node->operands[1]);
 }
 
 const cpu_operation cpu_depthwise = {.accepts = depthwise_accepts,

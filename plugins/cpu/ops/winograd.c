@@ -240,7 +240,8 @@ static bool accepts(const ty_node *node) {
 }
 
 static void require(const cpu_engine *engine, const ty_node *node, ty_support *support) {
-    cpu_weights_require(engine->kernels, CPU_FORM_TAPS_OUTER, 1, &node->operands[1], support);
+    support->packing[1] =
+        cpu_weights_packing(engine->kernels, CPU_FORM_TAPS_OUTER, 1, &node->operands[1]);
 }
 
 static ty_status run(const cpu_call *call, ty_error *error) {

@@ -1,0 +1,119 @@
+/* A block-quantised product on Intel's tile registers. Integer tiles would have to leave those
+   registers to be scaled after every group, so both operands are rounded to bf16 instead. The chunk
+   of weights is converted once, and each half of its panel then meets 32 rows at a time, in four
+   tiles of 16 by 16 sums. Bound by loading tiles from the second-level cache. */
+#include "blocks.h"
+
+#if LANES == 16
+
+enum { TILE_ROWS = 16, ROW_BYTES = 64, TILE_WORDS = TILE_ROWS * LANES };
+enum { SUMS_BYTES = CPU_SUMS_STRIDE * sizeof(float) };
+
+/* The compilers' intrinsics do not all say which memory these touch. */
+#define TILE_LOAD(tile, source, stride)                                                            \
+    __asm__ volatile("tileloadd (%0,%1,1), %%tmm" #tile ::"r"(source), "r"((int64_t)(stride))      \
+                     : "memory")
+#define TILE_STREAM(tile, source, stride)                                                          \
+    __asm__ volatile("tileloaddt1 (%0,%1,1), %%tmm" #tile ::"r"(source), "r"((int64_t)(stride))    \
+                     : "memory")
+#define TILE_STORE(tile, target, stride)                                                           \
+    __asm__ volatile("tilestored %%tmm" #tile ", (%0,%1,1)" ::"r"(target), "r"((int64_t)(stride))  \
+                     : "memory")
+#define TILE_MULTIPLY(sums, left, right)                                                           \
+    __asm__ volatile("tdpbf16ps %%tmm" #right ", %%tmm" #left ", %%tmm" #sums ::)
+
+static const struct {
+    _Alignas(64) uint8_t palette;
+    uint8_t reserved[15];
+    uint16_t row_bytes[16];
+    uint8_t rows[16];
+} eight_full_tiles = {.palette = 1,
+                      .row_bytes = {64, 64, 64, 64, 64, 64, 64, 64},
+                      .rows = {16, 16, 16, 16, 16, 16, 16, 16}};
+
+/* `first` in bf16, followed by `second`. */
+INLINE __m512i narrow(vector first, vector second) {
+    __m512i halves;
+    __asm__("vcvtne2ps2bf16 %1, %2, %0" : "=v"(halves) : "v"(first), "v"(second));
+    return halves;
+}
+
+void KERNEL(round_bf16)(float *groups, int64_t stride, const float *row, int64_t count,
+                        ty_dtype weights) {
+    (void)weights;
+    for (const float *end = row + count; row < end; row += CPU_AMX_DEPTH, groups += stride) {
+        vector_store(groups, (vector)narrow(vector_load(row), vector_load(row + LANES)));
+    }
+}
+
+#define LANE_PAIR(lane) ((lane) | ((lane) + LANES) << 16)
+
+/* Writes a vector of expanded columns as [depth / 2][LANES] pairs of bf16. */
+static void convert(float *pairs, const float *expanded, cpu_format format, int64_t depth) {
+    const __m512i zip = (__m512i)(vector_bits){EACH_LANE(LANE_PAIR)};
+    for (; depth > 0; depth -= format.group_length) {
+        const vector scale = vector_load(expanded);
+        const vector offset = vector_load(expanded + WIDTH) - scale * (float)format.zero;
+        expanded += EXPANDED_HEADER * WIDTH;
+        for (int step = 0; step < format.group_length / 4; step++, expanded += WIDTH) {
+            const vector_bits bytes = (vector_bits)vector_load(expanded);
+            UNROLL
+            for (int shift = 0; shift < 32; shift += 16, pairs += LANES) {
+                const vector even = as_float(bytes >> shift & 255) * scale + offset;
+                const vector odd = as_float(bytes >> (shift + 8) & 255) * scale + offset;
+                vector_store(pairs, (vector)_mm512_permutexvar_epi16(zip, narrow(even, odd)));
+            }
+        }
+    }
+}
+
+/* 32 rows by 32 columns. Prefetches `lines` from `*upcoming` in each step. */
+INLINE void multiply(float *sums, const float *left, const float *right, int64_t steps,
+                     const char **upcoming, int64_t lines) {
+    float *lower = sums + TILE_ROWS * CPU_SUMS_STRIDE;
+    TILE_STREAM(0, sums, SUMS_BYTES);
+    TILE_STREAM(1, sums + LANES, SUMS_BYTES);
+    TILE_STREAM(2, lower, SUMS_BYTES);
+    TILE_STREAM(3, lower + LANES, SUMS_BYTES);
+    for (int64_t step = 0; step < steps; step++, left += 2 * TILE_WORDS, right += TILE_WORDS) {
+        TILE_STREAM(4, left, ROW_BYTES);
+        TILE_LOAD(6, right, ROW_BYTES);
+        TILE_MULTIPLY(0, 4, 6);
+        TILE_LOAD(7, right + steps * TILE_WORDS, ROW_BYTES);
+        TILE_MULTIPLY(1, 4, 7);
+        TILE_STREAM(5, left + TILE_WORDS, ROW_BYTES);
+        TILE_MULTIPLY(2, 5, 6);
+        TILE_MULTIPLY(3, 5, 7);
+        for (int64_t line = 0; line < lines; line++, *upcoming += ROW_BYTES) {
+            __builtin_prefetch(*upcoming, 0, 2);
+        }
+    }
+    TILE_STORE(0, sums, SUMS_BYTES);
+    TILE_STORE(1, sums + LANES, SUMS_BYTES);
+    TILE_STORE(2, lower, SUMS_BYTES);
+    TILE_STORE(3, lower + LANES, SUMS_BYTES);
+}
+
+void KERNEL(multiply_amx)(const cpu_blocks *product) {
+    const cpu_format format = cpu_format_of(product->dtype);
+    const int64_t steps = product->depth / CPU_AMX_DEPTH;
+    const int64_t tiles = (product->rows + CPU_AMX_ROWS - 1) / CPU_AMX_ROWS;
+    const int64_t lines = product->depth / format.block_length * format.block_bytes;
+    const int64_t share = (lines + 2 * tiles * steps - 1) / (2 * tiles * steps);
+    const char *upcoming = product->upcoming;
+    float *right = product->buffer + CPU_BLOCKS_BUFFER / 2;
+    KERNEL(expand)(product);
+    __asm__ volatile("ldtilecfg %0" ::"m"(eight_full_tiles));
+    for (int column = 0; column < WIDTH; column += 2 * LANES) {
+        convert(right, product->buffer + column, format, product->depth);
+        convert(right + steps * TILE_WORDS, product->buffer + column + LANES, format,
+                product->depth);
+        for (int64_t tile = 0; tile < tiles; tile++) {
+            multiply(product->sums + tile * CPU_AMX_ROWS * CPU_SUMS_STRIDE + column,
+                     product->left + tile * steps * 2 * TILE_WORDS, right, steps, &upcoming, share);
+        }
+    }
+    __asm__ volatile("tilerelease" ::);
+}
+
+#endif
