@@ -29,6 +29,9 @@ static const char *fill(ptx_writer *writer, const gpu_kernel *kernel, int archit
         ptx_append(writer->text, type, type + strlen(type));
         return word + 4;
     }
+    if (strncmp(word, "hopper ", 7) == 0) {
+        return architecture >= 90 ? word + 7 : strchr(word, ';') + 1;
+    }
     size_t length = strcspn(word, " ;");
     ptx_name operands[MOST_OPERANDS] = {0};
     const char *rest = read_operands(word + length, operands);

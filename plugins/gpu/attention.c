@@ -1,16 +1,15 @@
 /* Attention: chooses among the fused kernels. */
-#include "lower.h"
+#include "attention.h"
 
 #include <stdio.h>
 
-enum { QUERY, KEY, VALUE, MASK };
 enum {
     LONGEST_SEQUENCE = 1 << 29,
     PANEL_ROW_BYTES = 2 * GPU_TENSOR_DEPTH,
     TENSOR_HEAD_LIMIT = 128
 };
 
-static gpu_attention_operand operand_of(const gpu_view *view) {
+gpu_attention_operand gpu_attention_operand_of(const gpu_view *view) {
     return (gpu_attention_operand){view->address, view->strides[0], view->strides[1],
                                    view->strides[2], view->strides[3]};
 }
@@ -32,18 +31,29 @@ static void name_kernel(gpu_launch *launch, const char *family, int queries, int
              size);
 }
 
-static bool suits_tensor_cores(const gpu_lowering *lowering) {
-    const gpu_view *views[] = {&lowering->inputs[QUERY], &lowering->inputs[KEY],
-                               &lowering->inputs[VALUE], lowering->outputs};
-    bool suits = lowering->target->units != GPU_UNITS_NONE && gpu_is_half(views[0]->dtype) &&
-                 !gpu_is_preferred(lowering->target, "plain_attention");
-    for (size_t index = 0; index < TY_COUNT(views); index++) {
-        const gpu_view *view = views[index];
-        suits = suits && view->dtype == views[0]->dtype &&
-                gpu_view_has_lines(view, 3, GPU_VECTOR) && view->shape[3] % GPU_VECTOR == 0 &&
-                view->shape[3] > 0 && view->shape[3] <= TENSOR_HEAD_LIMIT;
+static bool has_tensor_rows(const gpu_view *view, ty_dtype dtype) {
+    return view->dtype == dtype && gpu_view_has_lines(view, 3, GPU_VECTOR) &&
+           view->shape[3] % GPU_VECTOR == 0 && view->shape[3] > 0 &&
+           view->shape[3] <= TENSOR_HEAD_LIMIT;
+}
+
+bool gpu_suits_tensor_attention(const gpu_lowering *lowering) {
+    ty_dtype dtype = lowering->inputs[GPU_KEY].dtype;
+    return lowering->target->units != GPU_UNITS_NONE && gpu_is_half(dtype) &&
+           !gpu_is_preferred(lowering->target, "plain_attention") &&
+           has_tensor_rows(&lowering->inputs[GPU_KEY], dtype) &&
+           has_tensor_rows(&lowering->inputs[GPU_VALUE], dtype);
+}
+
+/* Queries or outputs that are not like the keys pass through scratch. False if there is no room. */
+static bool stage_like_keys(gpu_lowering *lowering, gpu_view *view) {
+    ty_dtype dtype = lowering->inputs[GPU_KEY].dtype;
+    if (has_tensor_rows(view, dtype)) {
+        return true;
     }
-    return suits;
+    view->dtype = dtype;
+    uint64_t bytes = gpu_view_make_dense(view, (uint32_t[]){3, 1, 2, 0}, GPU_VECTOR, 0);
+    return gpu_take_scratch(lowering, bytes, &view->address);
 }
 
 /* Its large tiles and long start pay only for long sequences that fill the device. */
@@ -52,7 +62,7 @@ static bool suits_hopper(const gpu_lowering *lowering, const gpu_attention_argum
     const gpu_target *target = lowering->target;
     bool suits = target->units == GPU_UNITS_HOPPER && arguments->keys > 0 &&
                  !gpu_is_preferred(target, "ampere_attention");
-    for (int index = QUERY; index <= VALUE; index++) {
+    for (int index = GPU_QUERY; index <= GPU_VALUE; index++) {
         for (uint32_t axis = 0; axis < 3; axis++) {
             suits = suits && (lowering->inputs[index].strides[axis] > 0 ||
                               lowering->inputs[index].shape[axis] == 1);
@@ -69,7 +79,7 @@ static ty_status emit_hopper(gpu_lowering *lowering, gpu_launch *launch, int siz
     launch->threads = 384;
     launch->shared_bytes = (uint32_t)(BUFFERS * SIDE * size * 2 + BARRIER_BYTES);
     launch->tile_count = 3;
-    for (int index = QUERY; index <= VALUE; index++) {
+    for (int index = GPU_QUERY; index <= GPU_VALUE; index++) {
         const gpu_view *view = &lowering->inputs[index];
         gpu_tiles *tiles = &launch->tiles[index];
         tiles->address = view->address;
@@ -87,7 +97,7 @@ static ty_status emit_tensor(gpu_lowering *lowering, gpu_launch *launch) {
     const gpu_attention_arguments *arguments = &launch->arguments.attention;
     int64_t widest = gpu_most(arguments->key_size, arguments->value_size);
     int size = widest <= 32 ? 32 : widest <= 64 ? 64 : 128;
-    if (lowering->node->input_count > MASK || !(arguments->scale > 0)) {
+    if (lowering->node->input_count > GPU_MASK || !(arguments->scale > 0)) {
         launch->kernel.constants[GPU_VARIANT] |= GPU_ATTENTION_BIASED;
     }
     launch->kernel.constants[GPU_KIND] = arguments->mask.row != 0;
@@ -106,39 +116,30 @@ static ty_status emit_tensor(gpu_lowering *lowering, gpu_launch *launch) {
     return emit_blocks(lowering, launch, queries);
 }
 
-ty_status gpu_lower_attention(gpu_lowering *lowering) {
+static ty_status emit_tiled(gpu_lowering *lowering, bool on_tensor_cores) {
     const ty_attention_attributes *attention = &lowering->node->attributes.attention;
     const gpu_view *inputs = lowering->inputs;
-    int64_t queries = inputs[QUERY].shape[2];
-    int64_t keys = inputs[KEY].shape[2];
-    int64_t key_size = inputs[KEY].shape[3];
-    int64_t value_size = inputs[VALUE].shape[3];
-    if (gpu_most(key_size, value_size) > GPU_PLAIN_HEAD_LIMIT ||
-        gpu_most(queries, keys) > LONGEST_SEQUENCE) {
-        return gpu_decline(lowering,
-                           "fused attention takes heads of up to %d, and up to 2^29 tokens",
-                           GPU_PLAIN_HEAD_LIMIT);
-    }
+    int64_t queries = inputs[GPU_QUERY].shape[2];
+    int64_t keys = inputs[GPU_KEY].shape[2];
+    int64_t key_size = inputs[GPU_KEY].shape[3];
+    int64_t value_size = inputs[GPU_VALUE].shape[3];
     gpu_launch launch;
     gpu_launch_init(&launch, "plain_attention");
     uint32_t *constants = launch.kernel.constants;
-    for (int index = QUERY; index <= MASK; index++) {
-        if (inputs[index].dtype == TY_F64) {
-            return gpu_decline(lowering, "f64 has no fused kernel");
-        }
+    for (int index = GPU_QUERY; index <= GPU_MASK; index++) {
         constants[GPU_TYPE_0 + index] = inputs[index].dtype;
     }
     constants[GPU_TYPE_OUT] = lowering->outputs[0].dtype;
     constants[GPU_VARIANT] = attention->causal != 0 ? GPU_ATTENTION_CAUSAL : 0;
     launch.threads = 128;
     launch.arguments.attention = (gpu_attention_arguments){
-        .query = operand_of(&inputs[QUERY]),
-        .key = operand_of(&inputs[KEY]),
-        .value = operand_of(&inputs[VALUE]),
-        .mask = operand_of(&inputs[MASK]),
-        .output = operand_of(lowering->outputs),
-        .heads = gpu_divider_for(inputs[QUERY].shape[1]),
-        .group_heads = gpu_divider_for(inputs[QUERY].shape[1] / inputs[KEY].shape[1]),
+        .query = gpu_attention_operand_of(&inputs[GPU_QUERY]),
+        .key = gpu_attention_operand_of(&inputs[GPU_KEY]),
+        .value = gpu_attention_operand_of(&inputs[GPU_VALUE]),
+        .mask = gpu_attention_operand_of(&inputs[GPU_MASK]),
+        .output = gpu_attention_operand_of(lowering->outputs),
+        .heads = gpu_divider_for(inputs[GPU_QUERY].shape[1]),
+        .group_heads = gpu_divider_for(inputs[GPU_QUERY].shape[1] / inputs[GPU_KEY].shape[1]),
         .queries = (int32_t)queries,
         .keys = (int32_t)keys,
         .key_size = (int32_t)key_size,
@@ -147,11 +148,43 @@ ty_status gpu_lower_attention(gpu_lowering *lowering) {
                               gpu_most(-keys, gpu_least(attention->causal_offset, queries))),
         .scale = (float)attention->scale,
     };
-    if (suits_tensor_cores(lowering)) {
+    if (on_tensor_cores) {
         return emit_tensor(lowering, &launch);
     }
     constants[GPU_KIND] = (uint32_t)gpu_ceiling(value_size, GPU_LANES);
     launch.shared_bytes =
         (uint32_t)(4 * (GPU_PLAIN_QUERIES * key_size + GPU_LANES * ((key_size | 1) + value_size)));
     return emit_blocks(lowering, &launch, GPU_PLAIN_QUERIES);
+}
+
+ty_status gpu_lower_attention(gpu_lowering *lowering) {
+    gpu_view *inputs = lowering->inputs;
+    if (gpu_most(inputs[GPU_KEY].shape[3], inputs[GPU_VALUE].shape[3]) > GPU_PLAIN_HEAD_LIMIT ||
+        gpu_most(inputs[GPU_QUERY].shape[2], inputs[GPU_KEY].shape[2]) > LONGEST_SEQUENCE) {
+        return gpu_decline(lowering,
+                           "fused attention takes heads of up to %d, and up to 2^29 tokens",
+                           GPU_PLAIN_HEAD_LIMIT);
+    }
+    for (int index = GPU_QUERY; index <= GPU_MASK; index++) {
+        if (inputs[index].dtype == TY_F64) {
+            return gpu_decline(lowering, "f64 has no fused kernel");
+        }
+    }
+    if (gpu_suits_decode_attention(lowering)) {
+        return gpu_emit_decode_attention(lowering, NULL);
+    }
+    const gpu_view given[] = {inputs[GPU_QUERY], lowering->outputs[0]};
+    gpu_view used[] = {given[0], given[1]};
+    if (!gpu_suits_tensor_attention(lowering) || !stage_like_keys(lowering, &used[0]) ||
+        !stage_like_keys(lowering, &used[1])) {
+        return emit_tiled(lowering, false);
+    }
+    if (!has_tensor_rows(&given[0], used[0].dtype)) {
+        TY_TRY(gpu_emit_copy(lowering, &used[0], &given[0]));
+    }
+    inputs[GPU_QUERY] = used[0];
+    lowering->outputs[0] = used[1];
+    TY_TRY(emit_tiled(lowering, true));
+    return has_tensor_rows(&given[1], used[1].dtype) ? TY_OK
+                                                     : gpu_emit_copy(lowering, &given[1], &used[1]);
 }

@@ -3,7 +3,7 @@
 #ifndef TENSORYARD_GPU_LAUNCH_H
 #define TENSORYARD_GPU_LAUNCH_H
 
-#include "kernels/arguments.h"
+#include "kernels/weight_arguments.h"
 
 #include <tensoryard/kit.h>
 
@@ -102,6 +102,10 @@ typedef union gpu_arguments {
     gpu_attention_arguments attention;
     gpu_fft_arguments fft;
     gpu_scalar_arguments scalars;
+    gpu_expand_arguments expand;
+    gpu_matvec_arguments matvec;
+    gpu_quantised_arguments quantised;
+    gpu_decode_arguments decode;
     /* A kernel's view of a struct with descriptors is padded to their alignment. */
     char padded[sizeof(gpu_attention_arguments) + 64];
 } gpu_arguments;
@@ -159,7 +163,8 @@ ty_status gpu_lower(const gpu_request *request, ty_error *error);
 enum { GPU_MOST_FUSED = 8 };
 /* Finds runs of nodes to lower together, and may rewrite the nodes of a plugin's own copy of a
    partition to suit. Where a run starts, `out_spans` has its length. An FFT is a run by itself. */
-void gpu_fuse(const gpu_target *target, ty_partition *partition, uint8_t *out_spans);
+ty_status gpu_fuse(const gpu_target *target, ty_partition *partition, uint8_t *out_spans,
+                   ty_error *error);
 /* Emits the launches of such a run. Its requests share `emit`, `context` and `scalar_use`. */
 ty_status gpu_lower_fused(const gpu_request *requests, uint32_t count, ty_error *error);
 /* Emits what scales the output of an FFT node that a library has transformed. */

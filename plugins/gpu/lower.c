@@ -1,5 +1,5 @@
 /* From a node to the file that knows its op. */
-#include "lower.h"
+#include "weights.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -14,6 +14,12 @@ typedef struct op_entry {
     bool takes_complex;
 } op_entry;
 
+static ty_status lower_any_gather(gpu_lowering *lowering) {
+    return ty_dtype_is_quantised(ty_node_input(lowering->node, 0)->dtype)
+               ? gpu_lower_quantised_gather(lowering)
+               : gpu_lower_gather(lowering);
+}
+
 /* Quantise and dequantise are left to their parts, which are one elementwise node. */
 static const op_entry ops[] = {
     [TY_OP_COPY] = {gpu_lower_copy, true},
@@ -25,7 +31,7 @@ static const op_entry ops[] = {
     [TY_OP_REDUCE] = {gpu_lower_reduce, false},
     [TY_OP_ARG_REDUCE] = {gpu_lower_selection, false},
     [TY_OP_SCAN] = {gpu_lower_scan, false},
-    [TY_OP_GATHER] = {gpu_lower_gather, true},
+    [TY_OP_GATHER] = {lower_any_gather, true},
     [TY_OP_GATHER_ELEMENTS] = {gpu_lower_gather, true},
     [TY_OP_SCATTER] = {gpu_lower_scatter, true},
     [TY_OP_PAD] = {gpu_lower_pad, true},
@@ -134,7 +140,8 @@ static ty_status check_operand(gpu_lowering *lowering, const ty_operand *operand
     if (ty_dtype_lookup(operand->dtype) == NULL) {
         return gpu_decline(lowering, "type %u is unknown", operand->dtype);
     }
-    if ((ty_dtype_is_quantised(operand->dtype) && !is_copy) ||
+    bool takes_blocks = is_copy || node->op == TY_OP_MATMUL || node->op == TY_OP_GATHER;
+    if ((ty_dtype_is_quantised(operand->dtype) && !takes_blocks) ||
         (operand->dtype == TY_C64 && !ops[node->op].takes_complex) ||
         (operand->dtype == TY_BF16 && !lowering->target->has_bf16 && !is_copy)) {
         return gpu_decline(lowering, "%s is not supported in %s", ty_dtype_text(operand->dtype),
@@ -143,8 +150,7 @@ static ty_status check_operand(gpu_lowering *lowering, const ty_operand *operand
     return TY_OK;
 }
 
-static ty_status lowering_init(gpu_lowering *lowering, const gpu_request *request,
-                               ty_error *error) {
+ty_status gpu_lowering_init(gpu_lowering *lowering, const gpu_request *request, ty_error *error) {
     const ty_node *node = request->node;
     *lowering =
         (gpu_lowering){.request = request, .target = request->target, .node = node, .error = error};
@@ -161,19 +167,22 @@ static ty_status lowering_init(gpu_lowering *lowering, const gpu_request *reques
         gpu_view *view = index < node->input_count ? &lowering->inputs[index]
                                                    : &lowering->outputs[index - node->input_count];
         *view = gpu_view_of(operand, request->addresses[index]);
+        if (operand->packing != 0 && operand->packing != GPU_PACKED_TILES) {
+            gpu_packed_strides(view, operand->packing);
+        }
     }
     return TY_OK;
 }
 
 ty_status gpu_lower(const gpu_request *request, ty_error *error) {
     gpu_lowering lowering;
-    TY_TRY(lowering_init(&lowering, request, error));
+    TY_TRY(gpu_lowering_init(&lowering, request, error));
     return ops[request->node->op].lower(&lowering);
 }
 
 ty_status gpu_lower_fft_scale(const gpu_request *request, ty_error *error) {
     gpu_lowering lowering;
-    TY_TRY(lowering_init(&lowering, request, error));
+    TY_TRY(gpu_lowering_init(&lowering, request, error));
     double scale = request->node->attributes.fft.scale;
     const ty_instruction code[] = {
         {.opcode = TY_EXPR_INPUT, .type = TY_C64},
@@ -197,7 +206,7 @@ ty_status gpu_supports(const gpu_target *target, const ty_node *node, ty_support
                            .scratch_bytes = INT64_MAX};
     gpu_lowering lowering;
     ty_error error;
-    ty_status status = lowering_init(&lowering, &request, &error);
+    ty_status status = gpu_lowering_init(&lowering, &request, &error);
     if (status == TY_OK) {
         lowering.support = support;
         status = ops[node->op].lower(&lowering);

@@ -17,6 +17,9 @@ typedef struct gpu_lowering {
 
 #define gpu_decline(lowering, ...) ty_fail((lowering)->error, TY_UNSUPPORTED, __VA_ARGS__)
 
+/* Declines ops and types that have no kernel. */
+ty_status gpu_lowering_init(gpu_lowering *lowering, const gpu_request *request, ty_error *error);
+
 /* False if the node's scratch has no such room, which happens only when its extents in a run call
    for other kernels than their bounds did. */
 bool gpu_take_scratch(gpu_lowering *lowering, uint64_t bytes, uint64_t *out_address);
@@ -59,6 +62,9 @@ void gpu_window_axes(const gpu_lowering *lowering, const gpu_view *weights,
                      gpu_window_axis out_axes[TY_MAX_SPATIAL]);
 /* Declines windows whose positions do not fit 32 bits. */
 ty_status gpu_check_window(gpu_lowering *lowering, const gpu_window_axis axes[TY_MAX_SPATIAL]);
+
+/* For ty_support.lingers. */
+uint32_t gpu_lingering(const ty_node *node);
 
 ty_status gpu_lower_copy(gpu_lowering *lowering);
 ty_status gpu_lower_elementwise(gpu_lowering *lowering);

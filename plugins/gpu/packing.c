@@ -1,5 +1,5 @@
 /* The layouts of packed weights. */
-#include "product.h"
+#include "weights.h"
 
 #include <string.h>
 
@@ -27,6 +27,13 @@ uint64_t gpu_packed_strides(gpu_view *weights, uint64_t layout) {
 ty_status gpu_pack(const ty_packing *packing, const ty_operand *source, const void *data,
                    void *target, ty_error *error) {
     uint64_t layout = packing->layout;
+    if (layout == GPU_PACKED_TILES && ty_dtype_is_quantised(source->dtype) && source->rank >= 2 &&
+        ty_operand_block_axis(source) == (int)source->rank - 2 &&
+        packing->bytes == gpu_tiles_bytes(source->dtype, source->shape[source->rank - 2],
+                                          source->shape[source->rank - 1])) {
+        gpu_pack_tiles(source, data, target);
+        return TY_OK;
+    }
     bool known = layout >= GPU_PACKED_DEPTH && layout <= GPU_PACKED_TAPS_4 &&
                  gpu_is_half(source->dtype) &&
                  source->rank >= (layout == GPU_PACKED_DEPTH ? 2U : 3U);

@@ -1,6 +1,6 @@
 /* Matmul and convolution: on tensor cores where they can take it, or else for any type and stride.
  */
-#include "product.h"
+#include "weights.h"
 
 #include <stdlib.h>
 
@@ -155,11 +155,7 @@ static ty_status emit_tiled(gpu_lowering *lowering, gpu_product_arguments *produ
     return gpu_emit_finish(lowering, product->partials, splits, columns);
 }
 
-ty_status gpu_lower_product(gpu_lowering *lowering) {
-    uint64_t layout = ty_node_input(lowering->node, 1)->packing;
-    if (layout != 0) {
-        gpu_packed_strides(&lowering->inputs[1], layout);
-    }
+ty_status gpu_emit_plain_product(gpu_lowering *lowering) {
     bool done = false;
     TY_TRY(gpu_try_tensor_product(lowering, &done));
     if (done) {
@@ -183,4 +179,12 @@ ty_status gpu_lower_product(gpu_lowering *lowering) {
         return emit_tiled(lowering, &product, order);
     }
     return emit_direct(lowering, &product, order);
+}
+
+ty_status gpu_lower_product(gpu_lowering *lowering) {
+    if (ty_dtype_is_quantised(ty_node_input(lowering->node, 1)->dtype)) {
+        return gpu_lower_quantised_product(lowering);
+    }
+    return gpu_suits_matvec(lowering, NULL) ? gpu_emit_matvec(lowering, NULL)
+                                            : gpu_emit_plain_product(lowering);
 }

@@ -8,7 +8,8 @@
 enum {
     GPU_PACKED_DEPTH = 1, /* a matrix with its depth contiguous, in whole vectors */
     GPU_PACKED_TAPS_8,    /* [output][y][x][channel], channels in eights */
-    GPU_PACKED_TAPS_4     /* the same with channels in fours, and each row of taps in eights */
+    GPU_PACKED_TAPS_4,    /* the same with channels in fours, and each row of taps in eights */
+    GPU_PACKED_TILES      /* but this one is for quantised matrices: see weight_tiles.c */
 };
 
 /* Gives the weights the strides of a layout, and returns its bytes. */
@@ -20,6 +21,8 @@ void gpu_product_order(const gpu_lowering *lowering, uint32_t out_order[GPU_VIEW
 ty_status gpu_emit_finish(gpu_lowering *lowering, uint64_t partials, int64_t splits,
                           int64_t columns);
 
+/* Emits the node in tiles, from views that have no packing left to resolve. */
+ty_status gpu_emit_plain_product(gpu_lowering *lowering);
 /* Emits the node for tensor cores, or nothing if they cannot take it. */
 ty_status gpu_try_tensor_product(gpu_lowering *lowering, bool *out_done);
 /* Chooses tiles for `shape`, which has all but its tiling filled in, and emits the launches. */

@@ -79,8 +79,9 @@ static ty_status find_runs(ty_device *device, ty_executable *executable, ty_erro
         return ty_fail(error, TY_OUT_OF_MEMORY, "out of host memory for %u nodes",
                        partition->node_count);
     }
-    gpu_fuse(&device->target, partition, spans);
-    for (uint32_t index = 0, leader = 0; index < partition->node_count; index++) {
+    ty_status status = gpu_fuse(&device->target, partition, spans, error);
+    for (uint32_t index = 0, leader = 0; status == TY_OK && index < partition->node_count;
+         index++) {
         const ty_node *node = partition->nodes[index].node;
         gpu_step *step = &executable->steps[index];
         leader = index < leader + spans[leader] ? leader : index;
@@ -93,7 +94,7 @@ static ty_status find_runs(ty_device *device, ty_executable *executable, ty_erro
         }
     }
     free(spans);
-    return TY_OK;
+    return status;
 }
 
 /* Every step is stale, so the first submission updates each node or makes a new graph. */

@@ -163,6 +163,8 @@ static void attention_cases(ty_case *built) {
         {1, 9, 3, 1, UP_TO(300, 0), 64, 1, .layout = TOKENS_FIRST},
         {1, 4, 2, UP_TO(70, 1), UP_TO(200, 0), 128, 1, .layout = TOKENS_FIRST},
         {1, 3, 1, UP_TO(70, 1), UP_TO(140, 0), 64, .causal = 1},
+        {2, 6, 2, 3, 400, 24, 1, .offset = -1, .masked = true, .width = 40},
+        {1, 2, 1, 2, 1, 256, .causal = 1},
     };
     for (size_t i = 0; i < TY_COUNT(specs); i++) {
         attention_case(built, TY_F32, TY_F32, specs[i]);

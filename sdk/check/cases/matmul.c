@@ -107,10 +107,25 @@ static void weight_cases(ty_case *built, ty_dtype weights) {
                                   .b_layout = WEIGHTS, .epilogue = SILU_GATE});
     if (ty_dtype_is_quantised(weights)) {
         int64_t depth = 3 * ty_dtype_lookup(weights)->block_elements;
+        product_case(built, (product){TY_BF16, weights, .sizes = SHAPE(2, depth, 21),
+                                      .b_layout = TRANSPOSED | SLICED});
         FOR_EACH(int64_t, rows, 1, 37) {
             product_case(built, (product){TY_F16, weights, .sizes = SHAPE(*rows, depth, 40),
                                           .b_layout = WEIGHTS, .epilogue = BIAS});
         }
+    }
+}
+
+/* Sizes at which kernels take several tiles, phases or splits, and left factors of other forms. */
+static void long_weight_cases(ty_case *built, ty_dtype weights) {
+    FOR_EACH(ty_dimensions, sizes, SHAPE(1, 14336, 19), SHAPE(8, 14592, 9), SHAPE(2, 256, 4500),
+             SHAPE(UP_TO(140, 0), 1280, 24), SHAPE(3, 2, 256, 21), SHAPE(2, UP_TO(4, 0), 256, 8)) {
+        product_case(built, (product){TY_F32, weights, .sizes = *sizes,
+                                      .b_layout = SHARED | WEIGHTS, .epilogue = RESIDUAL_INDEX});
+    }
+    FOR_EACH(int64_t, rows, 3, 12) {
+        product_case(built, (product){TY_F32, weights, .sizes = SHAPE(*rows, 2304, 11),
+                                      .a_layout = STEPPED, .b_layout = TRANSPOSED});
     }
 }
 
@@ -142,5 +157,8 @@ void ty_matmul_cases(ty_case *built) {
     weight_cases(built, TY_BF16);
     for (size_t i = 0; i < TY_COUNT(ty_block_types); i++) {
         weight_cases(built, ty_block_types[i]);
+    }
+    FOR_EACH(ty_dtype, weights, TY_F16, TY_Q4_0, TY_Q6_K) {
+        long_weight_cases(built, *weights);
     }
 }

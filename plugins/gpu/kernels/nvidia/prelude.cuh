@@ -31,6 +31,20 @@ DEVICE void await_inputs() {
     asm volatile("$$await;" ::: "memory");
 }
 
+/* The two halves of await_inputs, for a kernel that chooses when the next one may start. */
+DEVICE void await_earlier() {
+    asm volatile("$$hopper griddepcontrol.wait;" ::: "memory");
+}
+
+DEVICE void admit_next() {
+    asm volatile("$$hopper griddepcontrol.launch_dependents;" ::: "memory");
+}
+
+/* Asks the cache for whole, aligned units of 16 bytes. It may come before the wait. */
+DEVICE void prefetch_span(uint64_t address, uint32_t bytes) {
+    asm volatile("$$hopper cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(address), "r"(bytes));
+}
+
 /* A placeholder must name its group by a literal, which `group` becomes once loops are unrolled. */
 #define PLACEHOLDER_IF(number, text, ...)                                                          \
     if (group == number) {                                                                         \

@@ -1,0 +1,174 @@
+/* Kernels that read packed quantised weights, for compute capability 8.0 and later. */
+#include "../matvec.cuh"
+#include "weight_tiles.cuh"
+
+/* The matrix-vector product of matvec.cuh by mma.sync, with the weights as its left operand, so
+   that eight rows cost no more arithmetic than one. Packed weights are constants: the ring fills
+   while the kernel before still runs. */
+struct tile_matvec : matvec_block<GPU_TILE_COLUMNS> {
+    using matvec_block::matvec_block;
+    float sums[2][4] = {};
+
+    METHOD int32_t phase_vectors() const {
+        return int32_t(arguments.phase_units.extent) * unit_quarters() * 8;
+    }
+
+    /* A row is four planes: plane p has pair p of each vector, which is what lanes p mod 4 need. */
+    METHOD uint32_t *plane(int32_t row, int pair) const {
+        return reinterpret_cast<uint32_t *>(shared_memory + arguments.left_offset) +
+               (row * 4 + pair) * (phase_vectors() + 4);
+    }
+
+    /* The units of a tile from `first_unit` on. The last block may list tiles that have none. */
+    METHOD int32_t units_left(int32_t listed, int32_t first_unit) const {
+        return tile_of(listed) < arguments.tiles ? arguments.units - first_unit : 0;
+    }
+
+    METHOD uint64_t address_of(unit_cursor cursor, int32_t first_unit) const {
+        return weights_of(cursor.tile) + uint64_t(uint32_t(tile_of(cursor.tile) * arguments.units +
+                                                           first_unit + cursor.unit)) *
+                                             unit_ring::unit_bytes();
+    }
+
+    METHOD void prefetch() const {
+        int32_t index = unit_ring::stages() + threadIdx.x % GPU_LANES;
+        unit_cursor cursor = {warp * int32_t(arguments.share.extent) + index, 0};
+        cursor.unit = split(cursor.tile, arguments.phase_units);
+        if (index < min(count, arguments.ahead) && cursor.unit < units_left(cursor.tile, 0)) {
+            prefetch_span(address_of(cursor, 0), unit_ring::unit_bytes());
+        }
+    }
+
+    METHOD void multiply(const weight_unit &unit, int32_t within) {
+        int lane = threadIdx.x % GPU_LANES;
+        const uint4 *left =
+            reinterpret_cast<const uint4 *>(plane(min(lane / 4, arguments.rows - 1), lane % 4)) +
+            within * unit_quarters() * 2;
+        UNROLL for (int quarter = 0; quarter < MOST_QUARTERS; quarter++) {
+            if (quarter < unit_quarters()) {
+                uint32_t weights[QUARTER_STEPS][4];
+                unit.expand(quarter, weights);
+                UNROLL for (int half = 0; half < 2; half++) {
+                    uint4 pairs = left[quarter * 2 + half];
+                    multiply_f16(sums[0], weights[2 * half], pairs.x, pairs.y);
+                    multiply_f16(sums[1], weights[2 * half + 1], pairs.z, pairs.w);
+                }
+            }
+        }
+    }
+
+    static METHOD void multiply_f16(float (&into)[4], const uint32_t (&weights)[4], uint32_t low,
+                                    uint32_t high) {
+        asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, "
+            "{%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+            : "+f"(into[0]), "+f"(into[1]), "+f"(into[2]), "+f"(into[3])
+            : "r"(weights[0]), "r"(weights[1]), "r"(weights[2]), "r"(weights[3]), "r"(low),
+              "r"(high));
+    }
+
+    METHOD void flush(int32_t listed) {
+        int lane = threadIdx.x % GPU_LANES;
+        UNROLL for (int item = 0; item < 4; item++) {
+            int row = lane % 4 * 2 + item % 2;
+            if (row < arguments.rows) {
+                slot(listed + warp)[row * GPU_TILE_COLUMNS + lane / 4 + item / 2 * 8] +=
+                    sums[0][item] + sums[1][item];
+            }
+            sums[0][item] = 0;
+            sums[1][item] = 0;
+        }
+    }
+
+    METHOD void run() {
+        int32_t phase_units = int32_t(arguments.phase_units.extent);
+        unit_ring ring(0, warp);
+        NO_UNROLL for (int32_t unit = 0; unit < arguments.units; unit += phase_units) {
+            bool is_last = unit + phase_units >= arguments.units;
+            unit_cursor fetched = first;
+            uint64_t source = address_of(first, unit) + ring.own;
+            int32_t fetchable = units_left(first.tile, unit);
+            int32_t usable = fetchable;
+            auto fetch = [&](bool listed) {
+                ring.fetch<true>(source, listed && fetched.unit < fetchable);
+                source += ring.unit_bytes();
+                if (__builtin_expect(fetched.advance(arguments), false)) {
+                    source = address_of(fetched, unit) + ring.own;
+                    fetchable = units_left(fetched.tile, unit);
+                }
+            };
+            NO_UNROLL for (int32_t index = 0; index < ring.stages(); index++) {
+                fetch(index < count);
+            }
+            if (is_last && count <= arguments.lead) {
+                admit_next();
+            }
+            if (unit == 0) {
+                prefetch();
+                await();
+            } else {
+                __syncthreads();
+            }
+            stage(unit * unit_quarters() * GPU_TENSOR_DEPTH, phase_vectors(),
+                  [&](int32_t row, int32_t index, const vector<float> &values) {
+                      UNROLL for (int pair = 0; pair < 4; pair++) {
+                          asm("cvt.rn.f16x2.f32 %0, %1, %2;"
+                              : "=r"(plane(row, pair)[index])
+                              : "f"(values.at[2 * pair + 1]), "f"(values.at[2 * pair]));
+                      }
+                  });
+            unit_cursor cursor = first;
+            NO_UNROLL for (int32_t left = count; left > 0; left--) {
+                int32_t listed = cursor.tile;
+                if (is_last && left == arguments.lead) {
+                    admit_next();
+                }
+                if (cursor.unit < usable) {
+                    multiply(ring.take(), cursor.unit);
+                }
+                fetch(left > ring.stages());
+                if (cursor.advance(arguments) || left == 1) {
+                    flush(listed);
+                    usable = units_left(cursor.tile, unit);
+                }
+            }
+        }
+        finish();
+    }
+};
+
+extern "C" __global__ __launch_bounds__(GPU_MATVEC_THREADS,
+                                        2) void ampere_matvec(ARGUMENTS(gpu_matvec_arguments)
+                                                                  arguments,
+                                                              ARGUMENTS(gpu_program_words)) {
+    tile_matvec(arguments).run();
+}
+
+/* Writes f16 [columns][depth], a unit in each warp. Bound by memory. */
+KERNEL(GPU_BLOCK) expand_tiles(ARGUMENTS(gpu_expand_arguments) arguments) {
+    int lane = threadIdx.x % GPU_LANES;
+    int32_t tile = int32_t(thread_index() / GPU_LANES);
+    uint64_t source = arguments.source + uint64_t(tile) * unit_ring::unit_bytes();
+    int32_t first = split(tile, arguments.runs) * unit_quarters() * GPU_TENSOR_DEPTH;
+    unit_ring ring(0, threadIdx.x / GPU_LANES);
+    ring.fetch<false>(source + ring.own, tile * GPU_TILE_COLUMNS < arguments.columns);
+    await_inputs();
+    if (tile * GPU_TILE_COLUMNS >= arguments.columns) {
+        return;
+    }
+    weight_unit unit = ring.take();
+    UNROLL for (int quarter = 0; quarter < MOST_QUARTERS; quarter++) {
+        if (quarter < unit_quarters()) {
+            uint32_t weights[QUARTER_STEPS][4];
+            unit.expand(quarter, weights);
+            UNROLL for (int item = 0; item < 4 * QUARTER_STEPS; item++) {
+                int32_t column = tile * GPU_TILE_COLUMNS + lane / 4 + item % 2 * 8;
+                int32_t position = first + quarter * GPU_TENSOR_DEPTH + item / 2 * 8 + lane % 4 * 2;
+                if (column < arguments.columns && position < arguments.depth) {
+                    *global<uint32_t>(arguments.target +
+                                      (int64_t(column) * arguments.depth + position) * 2) =
+                        weights[item / 4][item % 4];
+                }
+            }
+        }
+    }
+}
