@@ -10,6 +10,10 @@ extern const gpu_vendor cuda_vendor;
 /* describe.c */
 ty_status cuda_find_gpus(ty_plugin *plugin, ty_error *error);
 
+/* nvml.c */
+uint64_t cuda_free_memory(const ty_plugin *plugin, const gpu_hardware *gpu);
+void cuda_nvml_stop(cuda_nvml *nvml);
+
 /* kernels.c */
 ty_status cuda_load(const ty_device *device, gpu_function *function, ty_error *error);
 ty_status cuda_encode_tiles(const ty_device *device, const gpu_tiles *tiles,

@@ -100,39 +100,3 @@ ty_status cuda_check(const cuda_driver *driver, CUresult result, const char *act
                    name != NULL ? name : "an unknown error", (int)result,
                    meaning != NULL ? meaning : "no description");
 }
-
-/* NVML's functions return 0 for success. Its header is not in every toolkit. */
-typedef struct nvml_memory {
-    unsigned long long total, free, used;
-} nvml_memory;
-
-typedef struct nvml_functions {
-    int (*start)(void);
-    int (*stop)(void);
-    int (*find)(const char *pci_address, void **out_device);
-    int (*memory)(void *device, nvml_memory *out_memory);
-} nvml_functions;
-
-uint64_t cuda_free_memory(const char *pci_address) {
-    static const gpu_symbol symbols[] = {
-        {"nvmlInit_v2", offsetof(nvml_functions, start)},
-        {"nvmlShutdown", offsetof(nvml_functions, stop)},
-        {"nvmlDeviceGetHandleByPciBusId_v2", offsetof(nvml_functions, find)},
-        {"nvmlDeviceGetMemoryInfo", offsetof(nvml_functions, memory)},
-    };
-    void *library = dlopen("libnvidia-ml.so.1", OPEN_FLAGS);
-    if (library == NULL) {
-        return 0;
-    }
-    nvml_functions nvml;
-    nvml_memory memory = {0};
-    if (gpu_find_symbols(library, &nvml, symbols, TY_COUNT(symbols)) == NULL && nvml.start() == 0) {
-        void *device = NULL;
-        if (nvml.find(pci_address, &device) != 0 || nvml.memory(device, &memory) != 0) {
-            memory.free = 0;
-        }
-        nvml.stop();
-    }
-    dlclose(library);
-    return memory.free;
-}

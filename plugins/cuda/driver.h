@@ -60,6 +60,8 @@
     X(cuTensorMapEncodeTiled)                                                                      \
     X(cuTensorMapEncodeIm2col)
 
+typedef struct cuda_nvml cuda_nvml;
+
 typedef struct cuda_driver {
     void *library;
 #define CUDA_POINTER(name) __typeof__(name) *(name);
@@ -71,6 +73,9 @@ typedef struct cuda_driver {
     CUresult (*add_edges)(CUgraph graph, const CUgraphNode *from, const CUgraphNode *to,
                           const CUgraphEdgeData *edges, size_t count);
     bool overlaps_kernels, uses_libraries; /* options */
+    CUcontext *primary_contexts;           /* for each GPU; NULL until it is first opened */
+    pthread_mutex_t lock;                  /* guards `nvml` */
+    cuda_nvml *nvml;
 } cuda_driver;
 
 static inline const cuda_driver *cuda_driver_of(const ty_device *device) {
@@ -91,8 +96,5 @@ ty_status cuda_check(const cuda_driver *driver, CUresult result, const char *act
 #define CUDA_ON(device, error, function, ...)                                                      \
     cuda_check(cuda_driver_of(device), cuda_driver_of(device)->function(__VA_ARGS__), #function,   \
                (error))
-
-/* The free bytes of a GPU according to NVML, which needs no context; 0 if it cannot tell. */
-uint64_t cuda_free_memory(const char *pci_address);
 
 #endif

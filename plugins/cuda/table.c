@@ -9,27 +9,38 @@ enum { DLPACK_CUDA = 2 };
 /* ---- The driver and its contexts ---- */
 
 static ty_status start(ty_plugin *plugin, ty_error *error) {
-    cuda_driver *driver = calloc(1, sizeof *driver);
+    cuda_driver *driver = malloc(sizeof *driver);
     if (driver == NULL) {
         return ty_fail(error, TY_OUT_OF_MEMORY, "out of host memory for the CUDA plugin");
     }
+    *driver = (cuda_driver){.lock = PTHREAD_MUTEX_INITIALIZER};
     plugin->driver = driver;
     driver->overlaps_kernels = ty_host_option(plugin->host, NULL, "overlap_kernels").integer != 0;
     driver->uses_libraries = ty_host_option(plugin->host, NULL, "libraries").integer != 0;
     TY_TRY(cuda_driver_open(driver, error));
-    return cuda_find_gpus(plugin, error);
+    TY_TRY(cuda_find_gpus(plugin, error));
+    driver->primary_contexts = calloc(plugin->gpu_count, sizeof(CUcontext));
+    if (driver->primary_contexts == NULL) {
+        return ty_fail(error, TY_OUT_OF_MEMORY, "out of host memory for the CUDA plugin");
+    }
+    return TY_OK;
 }
 
 static void stop(ty_plugin *plugin) {
-    if (plugin->driver != NULL) {
-        cuda_driver_close(plugin->driver);
-        free(plugin->driver);
+    cuda_driver *driver = plugin->driver;
+    if (driver == NULL) {
+        return;
     }
-}
-
-static uint64_t free_memory(const ty_plugin *plugin, const gpu_hardware *gpu) {
-    (void)plugin;
-    return cuda_free_memory(gpu->description.pci_address);
+    for (uint32_t gpu = 0; driver->primary_contexts != NULL && gpu < plugin->gpu_count; gpu++) {
+        if (driver->primary_contexts[gpu] != NULL) {
+            driver->cuDevicePrimaryCtxRelease(plugin->gpus[gpu].handle);
+        }
+    }
+    cuda_nvml_stop(driver->nvml);
+    cuda_driver_close(driver);
+    pthread_mutex_destroy(&driver->lock);
+    free(driver->primary_contexts);
+    free(driver);
 }
 
 static bool can_reach(const ty_plugin *plugin, const gpu_hardware *gpu, const gpu_hardware *peer) {
@@ -50,12 +61,18 @@ static void leave(const ty_device *device, intptr_t previous) {
     cuda_driver_of(device)->cuCtxPopCurrent(&context);
 }
 
-/* The primary context is the one that the application's own CUDA code uses. */
+/* The primary context is the one that the application's own CUDA code uses. Making it takes far
+   longer than preparing a small model, so it is kept until the plugin is destroyed. */
 static ty_status open_device(ty_device *device, ty_error *error) {
     const cuda_driver *driver = cuda_driver_of(device);
     CUcontext context = NULL;
     if (device->plugin->shares == 1) {
-        TY_TRY(CUDA_ON(device, error, cuDevicePrimaryCtxRetain, &context, device->gpu->handle));
+        CUcontext *kept = &driver->primary_contexts[device->gpu - device->plugin->gpus];
+        context = *kept;
+        if (context == NULL) {
+            TY_TRY(CUDA_ON(device, error, cuDevicePrimaryCtxRetain, &context, device->gpu->handle));
+            *kept = context;
+        }
     } else {
         TY_TRY(cuda_check(driver, driver->create_context(&context, 0, device->gpu->handle),
                           "cuCtxCreate", error));
@@ -67,9 +84,7 @@ static ty_status open_device(ty_device *device, ty_error *error) {
 
 static void close_device(ty_device *device) {
     cuda_fft_close(device);
-    if (device->plugin->shares == 1) {
-        cuda_driver_of(device)->cuDevicePrimaryCtxRelease(device->gpu->handle);
-    } else {
+    if (device->plugin->shares > 1) {
         cuda_driver_of(device)->cuCtxDestroy(device->context);
     }
 }
@@ -263,7 +278,7 @@ const gpu_vendor cuda_vendor = {
     .close = close_device,
     .start = start,
     .stop = stop,
-    .free_memory = free_memory,
+    .free_memory = cuda_free_memory,
     .can_reach = can_reach,
     .enter = enter,
     .leave = leave,

@@ -2,6 +2,7 @@
 #include "product.h"
 
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 enum {
@@ -10,6 +11,8 @@ enum {
     MOST_STAGES = 12,
     AMPERE_STAGES = 3,
     MOST_SPLITS = 16,
+    LARGEST_CLUSTER = 8,
+    LARGEST_SUMMED_TILE = 128 * 64,
     BAND = 16
 };
 
@@ -37,8 +40,14 @@ static const tile_shape tile_shapes[] = {
     {"ampere_product_128x128", GPU_UNITS_AMPERE, 128, 128, 256, 8, 2, true, 1000},
 };
 
+/* How the depth of a tile is shared: not at all, by blocks whose parts a second kernel sums, or by
+   a cluster. For `prefer_kernel`, a choice is named by its tile, this and its count of parts. */
+typedef enum sharing { WHOLE, SPLIT, CLUSTER_SUM } sharing;
+static const char *const sharing_names[] = {"whole", "split", "cluster"};
+
 typedef struct tile_choice {
     const tile_shape *tile;
+    sharing way;
     int64_t splits;
     double time;
 } tile_choice;
@@ -67,8 +76,11 @@ static uint64_t part_bytes(const gpu_tensor_arguments *shape) {
 
 /* In nanoseconds, with constants fitted on an H100. */
 static double predict_time(const gpu_target *target, const gpu_tensor_arguments *shape,
-                           const tile_shape *tile, int64_t splits) {
+                           const tile_choice *choice) {
+    const tile_shape *tile = choice->tile;
+    int64_t splits = choice->splits;
     const double piece_time = 700;
+    const double cluster_time = 500 + 20 * (double)splits;
     const double cache_bytes = 72; /* in a nanosecond, for each processor */
     /* A block that fills its processor cannot start under the kernel before it. */
     const double start_time = tile->resident == 1 ? 400 : 0;
@@ -78,6 +90,7 @@ static double predict_time(const gpu_target *target, const gpu_tensor_arguments 
     double pieces = (double)tile->rows * tile->columns / (team_warps * 16 * 64);
     double epilogue = piece_time * fmax(0.75, pieces) * (tile->units == GPU_UNITS_HOPPER ? 1 : 2);
     double rounds = (double)gpu_ceiling(tile_count(shape, tile) * splits, target->processors);
+    epilogue += choice->way == CLUSTER_SUM ? cluster_time : 0;
     double interval =
         tile->overlaps ? fmax(products, (products + epilogue) / 2) : products + epilogue;
     /* Small tiles read the operands more often, and all processors share the cache. */
@@ -85,7 +98,7 @@ static double predict_time(const gpu_target *target, const gpu_tensor_arguments 
                      (tile->rows + tile->columns) * ROW_BYTES;
     double busy =
         fmax((rounds - 1) * interval + products, fetched / (cache_bytes * target->processors));
-    return start_time + busy + epilogue + (splits > 1 ? finish_time : 0);
+    return start_time + busy + epilogue + (choice->way == SPLIT ? finish_time : 0);
 }
 
 static void describe_pixels(const gpu_tensor_arguments *shape, gpu_tiles *tiles) {
@@ -120,38 +133,76 @@ static bool engine_takes_windows(const gpu_tensor_arguments *shape) {
     return takes;
 }
 
+static bool is_possible(const gpu_lowering *lowering, const gpu_tensor_arguments *shape,
+                        const tile_choice *choice) {
+    const tile_shape *tile = choice->tile;
+    int64_t steps = step_count(shape, tile);
+    int64_t blocks = tile_count(shape, tile) * choice->splits;
+    int64_t processors = lowering->target->processors;
+    if (choice->way == WHOLE || choice->splits == 1) {
+        return choice->way == WHOLE && choice->splits == 1;
+    }
+    /* No part may be empty. */
+    if (gpu_ceiling(steps, gpu_ceiling(steps, choice->splits)) != choice->splits) {
+        return false;
+    }
+    if (choice->way == SPLIT) {
+        return shape->columns % GPU_VECTOR == 0 &&
+               (uint64_t)choice->splits * part_bytes(shape) <= gpu_scratch_left(lowering);
+    }
+    /* A cluster lies within one group of processors, and the larger ones leave some unused. */
+    return tile->units == GPU_UNITS_HOPPER && tile->rows * tile->columns <= LARGEST_SUMMED_TILE &&
+           choice->splits <= LARGEST_CLUSTER &&
+           (choice->splits == 2 || blocks <= processors * 6 / 7);
+}
+
+static bool is_preferred(const gpu_target *target, const tile_choice *choice) {
+    char name[64];
+    if (target->preferred == NULL || target->preferred[0] == '\0') {
+        return false;
+    }
+    snprintf(name, sizeof name, "%s_%s_%d", choice->tile->name, sharing_names[choice->way],
+             (int)choice->splits);
+    return gpu_is_preferred(target, name);
+}
+
 static tile_choice choose_tile(const gpu_lowering *lowering, const gpu_tensor_arguments *shape,
                                bool windowed) {
     const double preference = 1e-6;
     const gpu_target *target = lowering->target;
     gpu_matrix_units units =
         windowed && !engine_takes_windows(shape) ? GPU_UNITS_AMPERE : target->units;
-    tile_choice best = {&tile_shapes[TY_COUNT(tile_shapes) - 1], 1, INFINITY};
+    tile_choice best = {&tile_shapes[TY_COUNT(tile_shapes) - 1], WHOLE, 1, INFINITY};
     for (const tile_shape *tile = tile_shapes; tile < tile_shapes + TY_COUNT(tile_shapes); tile++) {
-        int64_t most_splits = gpu_least(gpu_least(MOST_SPLITS, step_count(shape, tile)),
-                                        target->processors / tile_count(shape, tile));
-        most_splits =
-            gpu_least(most_splits, (int64_t)(gpu_scratch_left(lowering) / part_bytes(shape)));
-        if (most_splits < 1 || shape->columns % GPU_VECTOR != 0) {
-            most_splits = 1;
-        }
-        for (int64_t splits = 1; tile->units <= units && splits <= most_splits; splits++) {
-            double time = predict_time(target, shape, tile, splits) *
-                          (gpu_is_preferred(target, tile->name) ? preference : 1);
-            if (time < best.time) {
-                best = (tile_choice){tile, splits, time};
+        int64_t most_splits = gpu_least(MOST_SPLITS, target->processors / tile_count(shape, tile));
+        for (sharing way = WHOLE; tile->units <= units && way <= CLUSTER_SUM; way++) {
+            for (int64_t splits = 1; splits <= gpu_most(most_splits, 1); splits++) {
+                tile_choice choice = {tile, way, splits, 0};
+                if (is_possible(lowering, shape, &choice)) {
+                    choice.time = predict_time(target, shape, &choice) *
+                                  (is_preferred(target, &choice) ? preference : 1);
+                    best = choice.time < best.time ? choice : best;
+                }
             }
         }
     }
     return best;
 }
 
-static void arrange_hopper(const gpu_target *target, gpu_launch *launch, const tile_shape *tile,
+static void arrange_hopper(const gpu_target *target, gpu_launch *launch, const tile_choice *choice,
                            bool windowed) {
+    const tile_shape *tile = choice->tile;
     gpu_tensor_arguments *shape = &launch->arguments.tensor;
     launch->blocks = gpu_least(launch->blocks, (int64_t)target->processors * tile->resident);
     int64_t stage_bytes = (tile->rows + tile->columns) * ROW_BYTES;
     int64_t other_bytes = tile->warps * 16 * gpu_least(tile->columns, 64) * 4 + BARRIER_BYTES;
+    if (choice->way == CLUSTER_SUM) {
+        int64_t patches = tile->rows * tile->columns * 4 / GPU_PATCH_BYTES;
+        shape->patches = gpu_divider_for(gpu_ceiling(patches, choice->splits));
+        other_bytes += GPU_SPARE_PATCHES * GPU_PATCH_BYTES;
+        launch->cluster = (uint32_t)choice->splits;
+        launch->kernel.constants[GPU_VARIANT] |= GPU_PRODUCT_CLUSTER_SUM;
+    }
     int64_t room = (target->shared_bytes + 1024) / (uint32_t)tile->resident - 1024 - other_bytes;
     int64_t useful = gpu_most(2, shape->split_steps * gpu_ceiling(shape->tiles, launch->blocks));
     shape->stages = (int32_t)gpu_least(gpu_least(room / stage_bytes, useful), MOST_STAGES);
@@ -188,7 +239,7 @@ ty_status gpu_emit_tensor_product(gpu_lowering *lowering, const gpu_tensor_argum
     *arguments = *shape;
     arguments->steps = (int32_t)step_count(shape, tile);
     arguments->split_steps = (int32_t)gpu_ceiling(arguments->steps, choice.splits);
-    int64_t splits = gpu_ceiling(arguments->steps, arguments->split_steps);
+    int64_t splits = choice.splits;
     arguments->splits = gpu_divider_for(splits);
     arguments->tap_units = gpu_divider_for(tap_units(shape, tile));
     arguments->row_tiles = gpu_divider_for(gpu_ceiling(shape->rows, tile->rows));
@@ -203,12 +254,14 @@ ty_status gpu_emit_tensor_product(gpu_lowering *lowering, const gpu_tensor_argum
                                                                                               : 1;
     launch.threads = tile->threads;
     launch.shared_bytes = (uint32_t)(AMPERE_STAGES * (tile->rows + tile->columns) * ROW_BYTES);
-    if (tile->units == GPU_UNITS_HOPPER) {
-        arrange_hopper(lowering->target, &launch, tile, windowed);
-    }
     launch.kernel.constants[GPU_TYPE_0] = dtype;
     launch.kernel.constants[GPU_VARIANT] = windowed ? GPU_PRODUCT_WINDOW : 0;
-    if (splits > 1) {
+    if (tile->units == GPU_UNITS_HOPPER) {
+        arrange_hopper(lowering->target, &launch, &choice, windowed);
+    } else if (lowering->target->allows_f16_sums && dtype == TY_F16) {
+        launch.kernel.constants[GPU_VARIANT] |= GPU_PRODUCT_HALF_SUMS;
+    }
+    if (choice.way == SPLIT) {
         gpu_take_scratch(lowering, (uint64_t)splits * part_bytes(shape), &arguments->partials);
         launch.kernel.constants[GPU_VARIANT] |= GPU_PRODUCT_SPLIT;
         TY_TRY(gpu_emit(lowering, &launch));

@@ -10,9 +10,13 @@ set_target_properties(mock-cuda-driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1
                       LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}/mock")
 
 set(plugin "$<TARGET_FILE:tensoryard-cuda>")
-tensoryard_add_suite(cuda-host SOURCES host.c LIBRARIES mock-cuda-driver tensoryard-sdk ${CMAKE_DL_LIBS})
-target_compile_definitions(test-cuda-host PRIVATE "PLUGIN_PATH=\"${plugin}\"")
-add_dependencies(test-cuda-host tensoryard-cuda)
+add_library(cuda-fixture STATIC fixture.c)
+target_link_libraries(cuda-fixture PUBLIC mock-cuda-driver tensoryard-sdk PkgConfig::cmocka
+                      ${CMAKE_DL_LIBS})
+target_compile_definitions(cuda-fixture PRIVATE "PLUGIN_PATH=\"${plugin}\"")
+add_dependencies(cuda-fixture tensoryard-cuda)
+tensoryard_add_suite(cuda-host SOURCES host.c LIBRARIES cuda-fixture)
+tensoryard_add_suite(cuda-graphs SOURCES graphs.c LIBRARIES cuda-fixture)
 
 set(TENSORYARD_CUDA_ARCHITECTURES "75;80;90;120" CACHE STRING
     "The architectures for which the tests assemble the CUDA kernels")
@@ -40,3 +44,12 @@ foreach(kernel IN ITEMS hopper_attention ampere_attention_128x128)
 endforeach()
 tensoryard_add_test(cuda-gpu-large-tensors LABELS slow COMMAND
   ${TENSORYARD_PYTHON} "${CMAKE_CURRENT_SOURCE_DIR}/large.py" $<TARGET_FILE:tensoryard-cli>)
+
+add_library(gpu-rig STATIC gpu_rig.c)
+target_include_directories(gpu-rig PUBLIC ..)
+target_link_libraries(gpu-rig PUBLIC tensoryard tensoryard-sdk)
+add_executable(test-cuda-reshaping reshaping.c)
+target_link_libraries(test-cuda-reshaping PRIVATE gpu-rig)
+tensoryard_add_test(cuda-gpu-reshaping LABELS slow COMMAND test-cuda-reshaping)
+add_executable(bench-graph-replay ../bench/graph_replay.c)
+target_link_libraries(bench-graph-replay PRIVATE gpu-rig)

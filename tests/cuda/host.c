@@ -1,171 +1,9 @@
-/* The CUDA plugin's host logic and error paths, against the mock driver. */
-#include "mock_driver.h"
+/* The CUDA plugin's devices, memory and streams, against the mock driver. */
+#include "fixture.h"
 
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-
-#include <cmocka.h>
-#include <dlfcn.h>
 #include <stdlib.h>
 #include <string.h>
-#include <tensoryard/op_rules.h>
-
-enum { ELEMENTS = 1024, BYTES = ELEMENTS * 4, NODES = 4, FIXED = 0, INPUT, OUTPUT, SPARE, BUFFERS };
-
-typedef struct fixture {
-    mock_state *mock;
-    const ty_plugin_api *api;
-    const ty_device_api *calls;
-    ty_host host;
-    int64_t virtual_devices, graphs;
-    ty_plugin *plugin;
-    uint32_t device_count;
-    ty_device *device;
-    ty_stream *stream;
-    ty_buffer *buffers[BUFFERS];
-    ty_executable *executable;
-    ty_error error;
-} fixture;
-
-static void read_option(void *context, const char *device, const char *key,
-                        ty_option_value *value) {
-    const fixture *own = context;
-    (void)device;
-    value->text = "";
-    value->integer = strcmp(key, "virtual_devices") == 0 ? own->virtual_devices
-                     : strcmp(key, "graphs") == 0        ? own->graphs
-                                                         : 1;
-}
-
-static int set_up(void **state) {
-    static fixture own;
-    void *library = dlopen(PLUGIN_PATH, RTLD_NOW);
-    assert_non_null(library);
-    void *symbol = dlsym(library, "ty_plugin_entry");
-    ty_plugin_entry_function entry = NULL;
-    memcpy(&entry, &symbol, sizeof entry);
-    own = (fixture){
-        .mock = mock_driver_state(), .api = entry(1, 1), .virtual_devices = 1, .graphs = 1};
-    own.calls = own.api->device_api;
-    own.host = (ty_host){.struct_size = sizeof own.host, .context = &own, .option = read_option};
-    *own.mock = (mock_state){.architecture = 90, .version = 13000};
-    *state = &own;
-    return 0;
-}
-
-/* Every test ends with nothing alive, the thread's context restored, and no refused call. */
-static int tear_down(void **state) {
-    fixture *own = *state;
-    own->mock->fail_in = 0;
-    if (own->executable != NULL) {
-        own->calls->executable_release(own->device, own->executable);
-    }
-    for (int index = 0; index < BUFFERS; index++) {
-        if (own->buffers[index] != NULL) {
-            own->calls->release(own->device, own->buffers[index]);
-        }
-    }
-    if (own->stream != NULL) {
-        own->calls->stream_release(own->device, own->stream);
-    }
-    if (own->device != NULL) {
-        own->calls->close(own->device);
-    }
-    if (own->plugin != NULL) {
-        own->api->destroy(own->plugin);
-    }
-    memset(&own->plugin, 0, sizeof *own - offsetof(fixture, plugin));
-    assert_int_equal(own->mock->alive, 0);
-    assert_int_equal(own->mock->depth, 0);
-    assert_int_equal(own->mock->misuses, 0);
-    return 0;
-}
-
-static ty_status create(fixture *own) {
-    return own->api->create(&own->host, &own->plugin, &own->device_count, &own->error);
-}
-
-static ty_status open_device(fixture *own) {
-    TY_TRY(create(own));
-    TY_TRY(own->api->open(own->plugin, 0, &own->device, &own->error));
-    TY_TRY(own->calls->stream_create(own->device, &own->stream, &own->error));
-    for (int index = 0; index < BUFFERS; index++) {
-        TY_TRY(own->calls->allocate(own->device, NODES * BYTES, &own->buffers[index], &own->error));
-    }
-    return TY_OK;
-}
-
-/* A chain of copies from the input to the output, whose extent may be scalar 0. */
-static ty_status prepare_chain(fixture *own, bool dynamic) {
-    ty_draft drafts[NODES];
-    ty_partition_node nodes[NODES];
-    ty_partition_tensor tensors[NODES + 1];
-    for (uint32_t index = 0; index <= NODES; index++) {
-        uint32_t slot = index == 0 ? INPUT : index == NODES ? OUTPUT : FIXED;
-        tensors[index] = (ty_partition_tensor){.struct_size = sizeof tensors[0],
-                                               .slot = slot,
-                                               .offset = slot == FIXED ? index * BYTES : 0,
-                                               .bytes = BYTES};
-    }
-    for (uint32_t index = 0; index < NODES; index++) {
-        ty_operand operand = ty_operand_dense(TY_F32, 1, (int64_t[]){ELEMENTS});
-        operand.extent_scalar[0] = dynamic;
-        operand.tensor = index;
-        ty_draft_init(&drafts[index], TY_OP_COPY, "copy");
-        ty_draft_add_input(&drafts[index], &operand);
-        operand.tensor++;
-        ty_draft_add_output(&drafts[index], &operand);
-        nodes[index] =
-            (ty_partition_node){.struct_size = sizeof nodes[0], .node = &drafts[index].node};
-    }
-    ty_partition partition = {
-        .struct_size = sizeof partition,
-        .node_count = NODES,
-        .node_stride = sizeof nodes[0],
-        .tensor_count = NODES + 1,
-        .tensor_stride = sizeof tensors[0],
-        .slot_count = 3,
-        .fixed_slot_count = 1,
-        .scalar_count = 1,
-        .nodes = nodes,
-        .tensors = tensors,
-        .fixed_slots = &(ty_address){own->buffers[FIXED], 0},
-        .name = "chain",
-    };
-    return own->calls->prepare(own->device, &partition, &own->executable, &own->error);
-}
-
-static ty_status submit(fixture *own, int input, uint64_t offset, int64_t extent) {
-    ty_address slots[] = {
-        {own->buffers[FIXED], 0}, {own->buffers[input], offset}, {own->buffers[OUTPUT], 0}};
-    ty_submission submission = {sizeof submission, 1, slots, &extent};
-    uint64_t ticket = 0;
-    TY_TRY(own->calls->submit(own->stream, own->executable, &submission, &ticket, &own->error));
-    return own->calls->stream_sync(own->stream, ticket, TY_FOREVER, &own->error);
-}
-
-static uint64_t counter(const fixture *own, const char *name) {
-    const ty_counters_extension *extension =
-        own->api->extension(own->plugin, TY_EXTENSION_COUNTERS, 1);
-    ty_counter counters[16];
-    for (uint32_t index = extension->read(own->device, counters, 16); index-- > 0;) {
-        if (strcmp(counters[index].name, name) == 0) {
-            return counters[index].value;
-        }
-    }
-    return UINT64_MAX;
-}
-
-/* The first launch of the last submission. */
-static const mock_launch *first_launch(const fixture *own) {
-    return &own->mock->launches[(own->mock->launch_count - NODES) % MOCK_LAUNCHES];
-}
-
-/* A buffer starts with its address. */
-static bool was_given(const mock_launch *launch, const ty_buffer *buffer) {
-    return memmem(launch->parameters, sizeof launch->parameters, buffer, sizeof(uint64_t)) != NULL;
-}
+#include <tensoryard/interop.h>
 
 static void a_missing_gpu_or_an_old_driver_is_a_reason(void **state) {
     enum { NO_DEVICE = 100 };
@@ -200,86 +38,14 @@ static void virtual_devices_are_distinct_peers_described_without_a_context(void 
     }
     const ty_peer_extension *peer = own->api->extension(own->plugin, TY_EXTENSION_PEER, 1);
     assert_true(peer->bandwidth(own->plugin, 0, 3) > 0);
+    const ty_interop_extension *interop = own->api->extension(own->plugin, TY_EXTENSION_INTEROP, 1);
+    assert_int_equal(interop->identify(own->plugin, 0, &(int32_t){0}), 0);
     assert_int_equal(own->mock->contexts, 0);
 
     assert_int_equal(own->api->open(own->plugin, 3, &own->device, &own->error), TY_OK);
     assert_int_equal(
         own->calls->allocate(own->device, UINT64_C(3) << 30, &own->buffers[0], &own->error),
         TY_OUT_OF_MEMORY);
-}
-
-static void a_graph_follows_new_addresses_without_a_new_instance(void **state) {
-    fixture *own = *state;
-    assert_int_equal(open_device(own), TY_OK);
-    assert_int_equal(prepare_chain(own, false), TY_OK);
-    const int inputs[] = {INPUT, INPUT, SPARE, INPUT};
-    for (size_t run = 0; run < TY_COUNT(inputs); run++) {
-        assert_int_equal(submit(own, inputs[run], 0, 0), TY_OK);
-        assert_true(first_launch(own)->in_graph);
-        assert_true(was_given(first_launch(own), own->buffers[inputs[run]]));
-        assert_false(was_given(first_launch(own), own->buffers[INPUT + SPARE - inputs[run]]));
-    }
-    assert_int_equal(counter(own, "graph_instantiations"), 1);
-    assert_int_equal(counter(own, "graph_updates"), 2);
-    assert_int_equal(submit(own, INPUT, 4, 0), TY_INVALID_ARGUMENT);
-}
-
-static void a_graph_follows_new_extents_without_a_new_instance(void **state) {
-    fixture *own = *state;
-    assert_int_equal(open_device(own), TY_OK);
-    assert_int_equal(prepare_chain(own, true), TY_OK);
-    assert_int_equal(submit(own, INPUT, 0, ELEMENTS), TY_OK);
-    assert_int_equal(submit(own, INPUT, 0, 512), TY_OK);
-    assert_int_equal(first_launch(own)->parameters[0], 512 / 4);
-    assert_int_equal(counter(own, "graph_instantiations"), 1);
-    /* An odd count cannot be moved in vectors. */
-    assert_int_equal(submit(own, INPUT, 0, 1001), TY_OK);
-    assert_int_equal(first_launch(own)->parameters[0], 1001);
-    assert_int_equal(first_launch(own)->blocks, 4);
-    assert_int_equal(counter(own, "graph_instantiations"), 1);
-}
-
-static void without_graphs_each_kernel_is_launched(void **state) {
-    fixture *own = *state;
-    own->graphs = 0;
-    assert_int_equal(open_device(own), TY_OK);
-    assert_int_equal(prepare_chain(own, false), TY_OK);
-    assert_int_equal(submit(own, SPARE, 0, 0), TY_OK);
-    assert_false(first_launch(own)->in_graph);
-    assert_true(was_given(first_launch(own), own->buffers[SPARE]));
-    assert_int_equal(counter(own, "launches"), NODES);
-}
-
-static ty_status run_twice(fixture *own) {
-    TY_TRY(open_device(own));
-    TY_TRY(prepare_chain(own, false));
-    TY_TRY(submit(own, INPUT, 0, 0));
-    return submit(own, SPARE, 0, 0);
-}
-
-static void each_driver_failure_is_an_error_and_leaks_nothing(void **state) {
-    fixture *own = *state;
-    long failing = 1;
-    for (;; failing++) {
-        own->mock->fail_in = failing;
-        ty_status status = run_twice(own);
-        if (own->mock->fail_in > 0) {
-            assert_int_equal(status, TY_OK);
-            break;
-        }
-        if (status == TY_OK) {
-            assert_int_equal(counter(own, "graph_update_failures"), 1);
-        } else {
-            assert_int_equal(status, TY_OUT_OF_MEMORY);
-            assert_non_null(strstr(own->error.message, "CUDA_ERROR_OUT_OF_MEMORY"));
-        }
-        if (own->executable != NULL) {
-            assert_int_equal(submit(own, SPARE, 0, 0), TY_OK);
-            assert_true(was_given(first_launch(own), own->buffers[SPARE]));
-        }
-        tear_down(state);
-    }
-    assert_true(failing > 20);
 }
 
 static void a_copy_may_cross_a_pinned_range_and_a_wait_may_time_out(void **state) {
@@ -310,6 +76,92 @@ static void a_copy_may_cross_a_pinned_range_and_a_wait_may_time_out(void **state
     assert_int_equal(own->calls->stream_sync(own->stream, 1, 0, &own->error), TY_OK);
     assert_int_equal(own->calls->stream_sync(own->stream, ticket + 1, 0, &own->error),
                      TY_INVALID_ARGUMENT);
+}
+
+static void a_large_upload_from_pageable_memory_is_staged(void **state) {
+    enum { LARGE = (20 << 20) + 5, SMALL = 1 << 20 };
+    fixture *own = *state;
+    unsigned char *sent = aligned_alloc(4096, LARGE / 4096 * 4096 + 4096);
+    unsigned char *received = malloc(LARGE);
+    for (size_t index = 0; index < LARGE; index++) {
+        sent[index] = (unsigned char)(index % 251);
+    }
+    assert_int_equal(open_device(own), TY_OK);
+    uint64_t ticket = 0;
+    ty_copy copy = {sizeof copy, TY_COPY_TO_DEVICE, sent, {NULL, 0}, SMALL};
+    assert_int_equal(own->calls->allocate(own->device, LARGE, &copy.device.buffer, &own->error),
+                     TY_OK);
+    assert_int_equal(own->calls->copy(own->stream, &copy, &ticket, &own->error), TY_OK);
+    assert_int_equal(counter(own, "staged_bytes"), SMALL);
+    assert_int_equal(own->mock->blocking_calls, 0);
+
+    const ty_pinning_extension *pinning = own->api->extension(own->plugin, TY_EXTENSION_PINNING, 1);
+    assert_int_equal(pinning->pin(own->device, sent, SMALL, &own->error), TY_OK);
+    copy.bytes = LARGE;
+    assert_int_equal(own->calls->copy(own->stream, &copy, &ticket, &own->error), TY_OK);
+    assert_int_equal(counter(own, "staged_bytes"), SMALL + (LARGE - SMALL));
+    pinning->unpin(own->device, sent);
+    copy.direction = TY_COPY_TO_HOST;
+    copy.host = received;
+    assert_int_equal(own->calls->copy(own->stream, &copy, &ticket, &own->error), TY_OK);
+    assert_true(memcmp(sent, received, LARGE) == 0);
+    own->calls->release(own->device, copy.device.buffer);
+    free(received);
+    free(sent);
+}
+
+static void only_aligned_device_memory_is_borrowed_and_it_is_not_freed(void **state) {
+    static _Alignas(256) char on_host[256];
+    fixture *own = *state;
+    assert_int_equal(open_device(own), TY_OK);
+    const ty_interop_extension *interop = own->api->extension(own->plugin, TY_EXTENSION_INTEROP, 1);
+    int32_t ordinal = -1;
+    assert_int_equal(interop->identify(own->plugin, 0, &ordinal), 2);
+    assert_int_equal(ordinal, 0);
+    uint64_t address = interop->address(own->device, own->buffers[SPARE]);
+    uint64_t bytes = counter(own, "bytes");
+    long alive = own->mock->alive;
+    ty_buffer *buffer = NULL;
+    assert_int_equal(interop->borrow(own->device, address + 256, 64, &buffer, &own->error), TY_OK);
+    assert_int_equal(interop->address(own->device, buffer), address + 256);
+    assert_int_equal(counter(own, "bytes"), bytes);
+    interop->let_go(own->device, buffer);
+    assert_int_equal(own->mock->alive, alive);
+
+    const struct {
+        uint64_t address, bytes;
+        const char *reason;
+    } refused[] = {
+        {address + 4, 64, "aligned to 256"},
+        {address, UINT64_MAX, "not a range"},
+        {address, BUFFER_BYTES + 1, "the last of"},
+        {(uintptr_t)on_host, sizeof on_host, "is not CUDA device memory"},
+    };
+    for (size_t index = 0; index < TY_COUNT(refused); index++) {
+        assert_int_equal(interop->borrow(own->device, refused[index].address, refused[index].bytes,
+                                         &buffer, &own->error),
+                         TY_INVALID_ARGUMENT);
+        assert_non_null(strstr(own->error.message, refused[index].reason));
+    }
+}
+
+static void the_programs_stream_is_awaited_and_signalled_without_blocking(void **state) {
+    fixture *own = *state;
+    assert_int_equal(open_device(own), TY_OK);
+    const ty_interop_extension *interop = own->api->extension(own->plugin, TY_EXTENSION_INTEROP, 1);
+    void *const natives[] = {own, NULL};
+    for (size_t index = 0; index < TY_COUNT(natives); index++) {
+        uint64_t ticket = 0;
+        assert_int_equal(interop->wait(own->stream, natives[index], &ticket, &own->error), TY_OK);
+        assert_int_equal(ticket, index + 1);
+        assert_ptr_equal(own->mock->awaited_stream, natives[index]);
+        void *ours = own->mock->waiting_stream;
+        assert_ptr_not_equal(ours, natives[index]);
+        assert_int_equal(interop->signal(own->stream, natives[index], &own->error), TY_OK);
+        assert_ptr_equal(own->mock->awaited_stream, ours);
+        assert_ptr_equal(own->mock->waiting_stream, natives[index]);
+    }
+    assert_int_equal(own->mock->blocking_calls, 0);
 }
 
 static void constant_weights_are_packed_along_their_depth(void **state) {
@@ -346,17 +198,14 @@ static void constant_weights_are_packed_along_their_depth(void **state) {
     }
 }
 
-#define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
-
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(a_missing_gpu_or_an_old_driver_is_a_reason),
         TEST(virtual_devices_are_distinct_peers_described_without_a_context),
-        TEST(a_graph_follows_new_addresses_without_a_new_instance),
-        TEST(a_graph_follows_new_extents_without_a_new_instance),
-        TEST(without_graphs_each_kernel_is_launched),
-        TEST(each_driver_failure_is_an_error_and_leaks_nothing),
         TEST(a_copy_may_cross_a_pinned_range_and_a_wait_may_time_out),
+        TEST(a_large_upload_from_pageable_memory_is_staged),
+        TEST(only_aligned_device_memory_is_borrowed_and_it_is_not_freed),
+        TEST(the_programs_stream_is_awaited_and_signalled_without_blocking),
         TEST(constant_weights_are_packed_along_their_depth),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

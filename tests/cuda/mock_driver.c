@@ -125,7 +125,7 @@ CUresult cuDeviceGet(CUdevice *device, int ordinal) {
 }
 
 CUresult cuDeviceGetName(char *name, int length, CUdevice device) {
-    snprintf(name, (size_t)length, "Mock GPU");
+    snprintf(name, (size_t)length, state.architecture == 90 ? "Mock H100" : "Mock GPU");
     return CUDA_SUCCESS;
 }
 

@@ -150,6 +150,12 @@ typedef struct gpu_pool_arguments {
 
 enum { GPU_PRODUCT_WINDOW = 1, GPU_PRODUCT_TRANSPOSED = 2, GPU_PRODUCT_SPLIT = 4 };
 enum { GPU_PRODUCT_ROWS_FASTEST = 8, GPU_PRODUCT_COLUMNS_FASTEST = 16 };
+enum {
+    GPU_PRODUCT_CLUSTER_SUM = 32, /* the blocks of a cluster split the depth of one tile */
+    GPU_PRODUCT_HALF_SUMS = 64,
+    GPU_PATCH_BYTES = 8 * 16 * 4, /* what one warp sends at once in a cluster's sum */
+    GPU_SPARE_PATCHES = 8         /* in an inbox, for shares that do not divide a tile */
+};
 
 /* A matmul or a convolution, with any strides, as `batches` products of [rows, depth] and
    [depth, columns]. A convolution's rows are its pixels, and its batches its groups. */
@@ -185,6 +191,7 @@ typedef struct gpu_tensor_arguments {
     gpu_divider output_x, output_y, taps_x;
     gpu_divider tap_units; /* the 16-byte units, or with descriptors the steps, in one tap */
     gpu_divider row_tiles, column_tiles, splits;
+    gpu_divider patches; /* that each block of a cluster sums */
     int32_t rows, columns, channels, taps;
     int32_t input_x, input_y, stride_x, stride_y, dilation_x, dilation_y, pad_x, pad_y;
     int32_t batches, tiles, steps, split_steps, stages;

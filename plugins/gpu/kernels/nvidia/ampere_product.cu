@@ -60,6 +60,17 @@ template <int Rows, int Columns, int Threads> struct tile_fetcher {
     }
 };
 
+/* As multiply, into f16 sums, two to a word. GeForce cards do this at twice the rate. */
+DEVICE void multiply_halves(uint32_t *sums, const uint32_t (&left)[4], const uint32_t (&right)[4]) {
+    UNROLL for (int block = 0; block < 4; block += 2) {
+        asm("mma.sync.aligned.m16n8k16.row.col.f16.f16.f16.f16 {%0, %1}, {%2, %3, %4, %5}, "
+            "{%6, %7}, {%0, %1};"
+            : "+r"(sums[block]), "+r"(sums[block + 1])
+            : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "r"(right[block]),
+              "r"(right[block + 1]));
+    }
+}
+
 template <int Strips, int ColumnWarps>
 DEVICE void ampere_product(const gpu_tensor_arguments &arguments) {
     constexpr int ROWS = 64 * Strips;
@@ -71,6 +82,7 @@ DEVICE void ampere_product(const gpu_tensor_arguments &arguments) {
     int own_row = warp % 4 * 16 * Strips;
     int own_column = warp / 4 * 64;
     float sums[Strips][32] = {};
+    uint32_t half_sums[Strips][16] = {};
     await_inputs();
     NO_UNROLL for (int32_t step = 1 - STAGES; step < tile.steps; step++) {
         int32_t ahead = step + STAGES - 1;
@@ -94,9 +106,19 @@ DEVICE void ampere_product(const gpu_tensor_arguments &arguments) {
                 uint32_t right[4];
                 load_right(right, stage, ROWS + own_column + column, unit);
                 UNROLL for (int strip = 0; strip < Strips; strip++) {
-                    multiply(sums[strip] + column / 2, left[strip], right);
+                    if (has(GPU_PRODUCT_HALF_SUMS)) {
+                        multiply_halves(half_sums[strip] + column / 4, left[strip], right);
+                    } else {
+                        multiply(sums[strip] + column / 2, left[strip], right);
+                    }
                 }
             }
+        }
+    }
+    if (has(GPU_PRODUCT_HALF_SUMS)) {
+        UNROLL for (int item = 0; item < Strips * 32; item++) {
+            uint32_t pair = half_sums[item / 32][item % 32 / 2];
+            sums[item / 32][item % 32] = f16_to_float(uint16_t(pair >> item % 2 * 16));
         }
     }
     __syncthreads();

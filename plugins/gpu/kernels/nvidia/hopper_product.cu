@@ -3,9 +3,10 @@
    Blocks are persistent. One thread keeps a ring of stages full through the copy engine, 64 of
    depth in each. A tile belongs to a team of Groups warpgroups, which have Strips times 64 rows
    each. With two teams, they take turns at the tensor cores, so that one's epilogue runs under the
-   other's products. */
-#include "hopper.cuh"
-#include "tensor_product.cuh"
+   other's products.
+
+   Where tiles are few, the blocks of a cluster split the depth of one, and sum it together. */
+#include "cluster_sum.cuh"
 
 /* Weights usually come from memory, not the cache, so this many steps of them are requested while
    the kernel before still runs. */
@@ -16,6 +17,8 @@ template <int Teams, int Groups, int Strips, int Columns> struct hopper_product 
     static constexpr int WARPS = Teams * Groups * 4;
     static constexpr int STAGE_BYTES = (ROWS + Columns) * ROW_BYTES;
     using writer = tile_writer<Strips, Columns>;
+    /* The staging of small tiles, with a little more, is a cluster's inbox. */
+    static constexpr bool CAN_SUM = ROWS * Columns * 4 <= WARPS * writer::BYTES;
 
     const gpu_tensor_arguments &arguments;
     uint32_t stage = 0;
@@ -25,8 +28,17 @@ template <int Teams, int Groups, int Strips, int Columns> struct hopper_product 
         return arguments.stages * STAGE_BYTES;
     }
 
+    METHOD static bool sums_in_cluster() {
+        return CAN_SUM && has(GPU_PRODUCT_CLUSTER_SUM);
+    }
+
+    METHOD uint32_t arrival_offset() const {
+        return staging_offset() + WARPS * writer::BYTES +
+               (sums_in_cluster() ? GPU_SPARE_PATCHES * GPU_PATCH_BYTES : 0);
+    }
+
     METHOD uint32_t turn(int team) const {
-        return shared_start() + staging_offset() + WARPS * writer::BYTES + team * BARRIER_BYTES;
+        return shared_start() + arrival_offset() + (1 + team) * BARRIER_BYTES;
     }
 
     METHOD uint32_t filled(uint32_t index) const {
@@ -120,6 +132,28 @@ template <int Teams, int Groups, int Strips, int Columns> struct hopper_product 
         return previous;
     }
 
+    /* A block has one part of one tile, which its first team multiplies. */
+    METHOD void consume_part(int warp) {
+        tile_place tile(arguments, blockIdx.x, ROWS, Columns);
+        cluster_sum<ROWS, Columns, WARPS * GPU_LANES> sum{arguments, tile, staging_offset(),
+                                                          arrival_offset()};
+        await_inputs();
+        sum.begin();
+        if (warp < 4) {
+            float sums[Strips][Columns / 2] = {};
+            UNROLL for (int strip = 0; strip < Strips; strip++) {
+                pin(sums[strip]);
+            }
+            start_products(sums, 0, tile.steps);
+            await_products<0>();
+            UNROLL for (int strip = 0; strip < Strips; strip++) {
+                pin(sums[strip]);
+                sum.contribute(sums[strip], strip * 64 + warp * 16);
+            }
+        }
+        sum.finish();
+    }
+
     METHOD void consume(int warp) {
         constexpr bool LOADS_AHEAD = Strips * writer::PIECES == 1;
         int team = warp / (Groups * 4);
@@ -172,7 +206,13 @@ template <int Teams, int Groups, int Strips, int Columns> struct hopper_product 
         if (threadIdx.x < 2) {
             barrier_create(turn(threadIdx.x), Groups * 4);
         }
+        if (threadIdx.x == 2) {
+            barrier_create(shared_start() + arrival_offset(), 1);
+        }
         publish_barriers();
+        if (sums_in_cluster()) {
+            cluster_arrive();
+        }
         if (warp >= WARPS) {
             if (WARPS == 8) {
                 give_registers();
@@ -180,9 +220,20 @@ template <int Teams, int Groups, int Strips, int Columns> struct hopper_product 
             if (threadIdx.x == WARPS * GPU_LANES) {
                 produce();
             }
+            if (sums_in_cluster()) {
+                __syncwarp();
+                cluster_wait();
+            }
         } else {
             if (WARPS == 8) {
                 take_registers();
+            }
+            if constexpr (CAN_SUM) {
+                if (sums_in_cluster()) {
+                    cluster_wait();
+                    consume_part(warp);
+                    return;
+                }
             }
             consume(warp);
         }
