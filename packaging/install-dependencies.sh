@@ -6,7 +6,8 @@ set -eu
 
 build="gcc g++ libc6-dev cmake make ninja-build pkg-config libinih-dev
        libnanopb-dev nanopb protobuf-compiler python3-protobuf libonnx-dev
-       libvulkan-dev libvulkan1 glslc libpcre2-dev"
+       libvulkan-dev libvulkan1 glslc libpcre2-dev
+       libamdhip64-dev clang-19 lld-19"
 test="libcmocka-dev libblas-dev python3 python3-venv ca-certificates mesa-vulkan-drivers
       vulkan-validationlayers"
 lint="git clang-format clang-tidy shellcheck"
@@ -52,6 +53,10 @@ $as_root apt-get update -qq >&2 || echo "Some package lists could not be refresh
 if ! apt-cache show glslc >/dev/null 2>&1; then
     echo "This release has no glslc, so the Vulkan plugin is left out." >&2
     missing=$(echo "$missing" | sed 's/ glslc//')
+fi
+if ! apt-cache show libamdhip64-dev >/dev/null 2>&1 || ! apt-cache show clang-19 >/dev/null 2>&1; then
+    echo "This release has no HIP headers or no clang-19, so the HIP plugin is left out." >&2
+    missing=$(echo "$missing" | sed -E 's/ (libamdhip64-dev|clang-19|lld-19)//g')
 fi
 # shellcheck disable=SC2086 # one word for each package
 $as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends \

@@ -105,6 +105,7 @@ ty_status gpu_plugin_open(ty_plugin *plugin, uint32_t device, ty_device **out_de
     own->vendor = plugin->vendor;
     own->gpu = &plugin->gpus[device / plugin->shares];
     own->target = own->gpu->target;
+    own->uses_graphs = plugin->uses_graphs;
     ty_status status = own->vendor->open(own, error);
     if (status != TY_OK) {
         free(own);

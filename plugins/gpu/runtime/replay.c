@@ -100,7 +100,7 @@ static bool update(ty_device *device, step_range steps, const gpu_recording *rec
 /* Leaves the chunk with a graph of its present commands, or with none. */
 static ty_status refresh(ty_device *device, step_range steps, gpu_chunk *chunk, ty_error *error) {
     gpu_recording *recording = &chunk->recording;
-    if (!device->plugin->uses_graphs || count_commands(steps) < FEWEST_IN_GRAPH) {
+    if (!device->uses_graphs || count_commands(steps) < FEWEST_IN_GRAPH) {
         gpu_forget_recording(device, recording);
     } else if (update(device, steps, recording)) {
         device->counters.graph_captures += chunk->is_inherited;

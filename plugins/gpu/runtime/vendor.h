@@ -80,6 +80,7 @@ struct ty_device {
     const gpu_vendor *vendor;
     const gpu_hardware *gpu;
     gpu_target target; /* what prepare lowers for; it starts as the GPU's */
+    bool uses_graphs;  /* it starts as the plugin's */
     void *context;     /* the vendor's */
     void *own;         /* the vendor's */
     gpu_staging *staging;
@@ -105,7 +106,8 @@ struct gpu_vendor {
     /* Both leave the thread's current context as they found it. */
     ty_status (*open)(ty_device *device, ty_error *error);
     void (*close)(ty_device *device);
-    /* Follows `open`. It may use gpu_device_api, and change the device's `target`. Optional. */
+    /* Follows `open`. It may use gpu_device_api, and change `target` and `uses_graphs`. Optional.
+     */
     ty_status (*examine)(ty_device *device, ty_error *error);
     /* Fills up to `capacity` counters of its own, and returns how many. Optional. */
     uint32_t (*add_counters)(const ty_device *device, ty_counter *counters, uint32_t capacity);
