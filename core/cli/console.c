@@ -63,8 +63,11 @@ void console_warn(const char *format, ...) {
     console_log(NULL, TY_LOG_WARNING, message);
 }
 
-void console_progress(void *user, uint64_t done_bytes, uint64_t total_bytes) {
+void console_progress(void *user, ty_stage stage, uint64_t done_bytes, uint64_t total_bytes) {
     (void)user;
+    if (stage != TY_STAGE_LOADING) {
+        return;
+    }
     double now = clock_ms();
     if (next_progress_time == 0) {
         next_progress_time = now + FIRST_PROGRESS_MS;

@@ -43,7 +43,7 @@ static ty_status open_job(job *task, missing_input missing, ty_error *error) {
     TY_TRY(ty_onnx_load(line->model, &task->model, error));
     TY_TRY(ty_session_create(task->context, task->model, NULL, &task->session, error));
     task->load_ms = clock_ms() - start;
-    ty_session_set_progress(task->session, console_progress, NULL);
+    TY_TRY(ty_session_set_progress(task->session, console_progress, NULL, error));
     TY_TRY(read_ports(task, error));
     TY_TRY(job_gather_tensors(task, missing, error));
     const char *folder = options_value(line, FLAG_OUTPUT_DIR);

@@ -121,6 +121,9 @@ static const ty_core_key keys[] = {
     {TY_SECTION_PLAN, .per_session = true,
      OPTION("cache", INTEGER, "8", .minimum = 1, .maximum = MOST_CACHED_PLANS,
             .help = "how many plans a session keeps")},
+    {TY_SECTION_PLAN, .per_session = true,
+     OPTION("cancel_latency", DURATION, "100 ms",
+            .help = "how much work is under way at once, in a session that can be cancelled")},
 
     {TY_SECTION_PLUGIN, OPTION("enabled", BOOL, "true", .help = "whether the plugin is loaded")},
 

@@ -218,6 +218,10 @@ static ty_status take_step(const evaluation *run, step *item, void *target, ty_e
     const ty_term *term = item->term;
     item->operand = ty_term_dense(term);
     item->data = term->data;
+    if (term->op == TY_TERM_WEIGHT && run->keeper != NULL) {
+        ty_stored *weight = (ty_stored *)term->stored;
+        atomic_store(run->keeper->for_plan ? &weight->planned_in : &weight->built_in, true);
+    }
     if (item->data == NULL && term->op == TY_TERM_WEIGHT) {
         item->data = term->stored->data;
     }

@@ -94,6 +94,7 @@ ty_status ty_model_flatten(ty_model *model, uint32_t function, const ty_tensor *
     if (graph == NULL) {
         return ty_model_out_of_memory(error);
     }
+    graph->for_plan = true;
     ty_status status = ty_graph_status(graph, error);
     if (status == TY_OK && found->graph == NULL) {
         status = build(found, graph, inputs, error);
@@ -162,6 +163,29 @@ ty_status ty_flat_check_scalars(const ty_flat_graph *graph, const int64_t *scala
 
 static ty_term *source_of(const ty_flat_graph *graph, uint32_t tensor) {
     return ((const ty_flattening *)graph)->sources[tensor];
+}
+
+bool ty_flat_revisions(const ty_flat_graph *graph, uint64_t *out_revisions) {
+    const ty_term_list *terms = &((const ty_flattening *)graph)->graph->terms;
+    uint64_t *by_term = calloc((size_t)terms->count + 1, sizeof *by_term);
+    if (by_term == NULL) {
+        return false;
+    }
+    /* A folded term's inputs are older than it. */
+    for (uint32_t i = 0; i < terms->count; i++) {
+        const ty_term *term = terms->items[i];
+        by_term[i] = term->op == TY_TERM_WEIGHT ? term->stored->revision : 0;
+        for (uint32_t k = 0; term->folded && k < term->input_count; k++) {
+            uint64_t input = by_term[term->inputs[k]->id];
+            by_term[i] = input > by_term[i] ? input : by_term[i];
+        }
+    }
+    for (uint32_t i = 0; i < graph->tensor_count; i++) {
+        bool constant = graph->tensors[i].kind == TY_FLAT_CONSTANT;
+        out_revisions[i] = constant ? by_term[source_of(graph, i)->id] : 0;
+    }
+    free(by_term);
+    return true;
 }
 
 ty_status ty_flat_load(const ty_flat_graph *graph, uint32_t tensor, ty_flat_contents *out_contents,

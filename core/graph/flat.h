@@ -71,6 +71,21 @@ ty_status ty_model_flatten(ty_model *model, uint32_t function, const ty_tensor *
                            const ty_flat_target *target, ty_flat_graph **out_graph,
                            ty_error *error);
 void ty_model_retain(ty_model *model);
+
+/* How many times a weight was replaced, and how many of those put the model's plans out of date. */
+typedef struct ty_revisions {
+    uint64_t weights;
+    uint64_t plans;
+} ty_revisions;
+
+/* No weight is replaced between these two, which are for any number of threads. */
+void ty_model_enter(ty_model *model);
+void ty_model_leave(ty_model *model);
+/* These two are for between them. The second gives, for each tensor, the revision in which the
+   latest weight behind it was replaced, or 0; it is false when out of memory. */
+ty_revisions ty_model_revisions(const ty_model *model);
+bool ty_flat_revisions(const ty_flat_graph *graph, uint64_t *out_revisions);
+
 void ty_flat_retain(ty_flat_graph *graph);
 void ty_flat_release(ty_flat_graph *graph);
 
@@ -82,7 +97,7 @@ ty_status ty_flat_check_scalars(const ty_flat_graph *graph, const int64_t *scala
 /* A constant's contents on the host, possibly unaligned. */
 typedef struct ty_flat_contents {
     const void *data;
-    /* `data` is the weight's own memory, and stays valid after the unload, as long as the model. */
+    /* `data` is the weight's own memory, and stays valid after the unload, until it is replaced. */
     bool lasting;
     void *owned;
 } ty_flat_contents;

@@ -269,9 +269,10 @@ ty_status ty_model_check_inputs(const ty_model *model, uint32_t function,
         }
         if ((port->flags & TY_PORT_DECIDES_SHAPE) != 0 && ty_tensor_data(inputs[i]) == NULL &&
             ty_tensor_bytes(inputs[i]) != 0) {
-            return ty_fail(error, TY_INVALID_ARGUMENT,
-                           "input '%s' decides a shape, so it needs its contents, on the host",
-                           port->name);
+            return ty_fail(
+                error, TY_INVALID_ARGUMENT,
+                "input '%s' decides a shape, so it needs its contents, on the host and dense",
+                port->name);
         }
     }
     return TY_OK;

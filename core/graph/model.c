@@ -59,7 +59,7 @@ void ty_model_release(ty_model *model) {
     for (const ty_attachment *item = model->attachments; item != NULL; item = item->previous) {
         item->release(item->user);
     }
-    ty_model_unmap_files(model);
+    ty_model_release_contents(model);
     ty_arena_release(&model->arena);
     (void)pthread_mutex_destroy(&model->lock);
     free(model);

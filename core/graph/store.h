@@ -8,7 +8,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-/* A weight or a state. It never changes or moves once it is added. */
+/* A weight or a state. It never moves, and its contents change only while no session uses it. */
 typedef struct ty_stored {
     const char *name;
     uint32_t index;
@@ -20,6 +20,11 @@ typedef struct ty_stored {
     bool mapped;
     ty_fill_function fill;
     void *user;
+    void *owned;       /* a replacement's copy */
+    uint64_t revision; /* the model's, when it was last replaced */
+    /* Its contents were read for a plan, or for a graph that cannot be built again. */
+    atomic_bool planned_in;
+    atomic_bool built_in;
 } ty_stored;
 
 typedef struct ty_shelf {
@@ -51,6 +56,9 @@ struct ty_model {
     atomic_uint references;
     uint64_t serial; /* never repeats in a process */
     const char *name;
+    atomic_uint users;      /* see ty_model_enter */
+    atomic_bool replacing;  /* set under the lock */
+    ty_revisions revisions; /* changed only while there are no users */
 
     pthread_mutex_t lock; /* guards what follows */
     ty_arena arena;
@@ -78,7 +86,11 @@ ty_status ty_check_shape(ty_dtype dtype, uint32_t rank, const int64_t *shape, ty
 
 /* NULL if there is none of that name. */
 const ty_stored *ty_model_find(const ty_model *model, const ty_shelf *shelf, const char *name);
-void ty_model_unmap_files(ty_model *model);
+/* With the lock held: gives `weight`, whose size is set, its contents. */
+ty_status ty_weight_take_source(ty_model *model, const ty_weight_source *source, ty_stored *weight,
+                                ty_error *error);
+/* Unmaps its files, and frees its replacements. */
+void ty_model_release_contents(ty_model *model);
 /* Writes a weight that has a fill function. */
 ty_status ty_weight_fill(const ty_stored *weight, void *data, ty_error *error);
 /* Gives back the pages under a range of a mapped weight, and does nothing to any other. */

@@ -101,6 +101,7 @@ struct ty_graph {
     const char *label;
     ty_value first_value; /* far from other graphs', so that their values are recognised */
     bool lent;            /* to a build function, which may not finish or discard it */
+    bool for_plan;        /* or else it is the caller's, and lasts */
     ty_term_list terms;   /* by id */
     ty_term_list order;   /* those that are not folded, in an order that can be run */
     ty_term_list inputs;

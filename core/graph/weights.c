@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -120,14 +121,17 @@ static ty_status map_weight(ty_model *model, const ty_weight_source *source, ty_
     return TY_OK;
 }
 
-void ty_model_unmap_files(ty_model *model) {
+void ty_model_release_contents(ty_model *model) {
+    for (uint32_t i = 0; i < model->weights.count; i++) {
+        free(model->weights.items[i]->owned);
+    }
     for (uint32_t i = 0; i < model->mapping_count; i++) {
         (void)munmap(model->mappings[i].data, model->mappings[i].bytes);
     }
 }
 
-static ty_status take_source(ty_model *model, const ty_weight_source *source, ty_stored *weight,
-                             ty_error *error) {
+ty_status ty_weight_take_source(ty_model *model, const ty_weight_source *source, ty_stored *weight,
+                                ty_error *error) {
     int given = (source->data != NULL) + (source->path != NULL) + (source->fill != NULL);
     if (given > 1 || (given == 0 && weight->bytes != 0)) {
         return ty_fail(error, TY_INVALID_ARGUMENT,
@@ -171,7 +175,7 @@ static ty_status shelve(ty_model *model, ty_shelf *shelf, const char *name, ty_d
     }
     item->bytes = (uint64_t)ty_dtype_bytes(dtype, elements);
     if (source != NULL) {
-        TY_TRY(take_source(model, source, item, error));
+        TY_TRY(ty_weight_take_source(model, source, item, error));
     }
     if (!ty_table_set(&shelf->names, &model->arena, key, shelf->count)) {
         return ty_model_out_of_memory(error);

@@ -89,6 +89,7 @@ static ty_status mark_selected(ty_context *context, bool survey, ty_error *error
 
 static ty_status build(ty_context *context, const ty_config *config, bool survey,
                        const char *command, ty_error *error) {
+    TY_TRY(ty_context_mark_process(context, error));
     TY_TRY(config == NULL ? ty_config_load_machine(&context->config, error)
                           : ty_config_merge(&context->config, config, error));
     int64_t threads = ty_config_core(&context->config, "threads").integer;
@@ -152,7 +153,8 @@ void ty_context_retain(ty_context *context) {
 }
 
 void ty_context_release(ty_context *context) {
-    if (context == NULL || atomic_fetch_sub(&context->references, 1) != 1) {
+    if (context == NULL || ty_context_is_inherited(context) ||
+        atomic_fetch_sub(&context->references, 1) != 1) {
         return;
     }
     for (uint32_t i = context->device_count; i-- > 0;) {

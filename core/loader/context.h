@@ -6,6 +6,7 @@
 #include <stdatomic.h>
 #include <tensoryard/context.h>
 #include <tensoryard/exchange.h>
+#include <tensoryard/interop.h>
 #include <tensoryard/kit.h>
 
 /* A plugin that loaded and found devices. The tables are copies, widened to our own struct sizes
@@ -18,6 +19,7 @@ typedef struct ty_backend {
     ty_packing_extension packing;
     ty_peer_extension peer;
     ty_exchange_extension exchange;
+    ty_interop_extension interop;
     ty_pinning_extension pinning;
     ty_timestamps_extension timestamps;
     ty_counters_extension counters;
@@ -64,9 +66,13 @@ typedef struct ty_selection {
     bool reduced_f32;   /* plan.tf32 */
     ty_residence weights;
     uint32_t cached_plans; /* plan.cache: how many a session keeps */
+    double cancel_latency; /* seconds; 0 for no limit */
 } ty_selection;
 
 void ty_context_retain(ty_context *context);
+/* Whether it was made before a fork, in the parent. Both take NULL, which is not. */
+bool ty_context_is_inherited(const ty_context *context);
+ty_status ty_context_check_process(const ty_context *context, ty_error *error);
 ty_core_device *ty_context_device_at(const ty_context *context, uint32_t index);
 /* By full name or "uuid:PREFIX". The message lists the devices that there are. */
 ty_status ty_context_find_device(const ty_context *context, const char *name,

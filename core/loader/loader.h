@@ -52,6 +52,7 @@ struct ty_context {
     atomic_uint references;
     ty_config config; /* its arena holds all that the context points to */
     uint32_t thread_count;
+    unsigned fork_depth;
     ty_module *modules; /* by priority, then by name */
     uint32_t module_count;
     ty_listed_device *devices; /* the excluded ones last */
@@ -70,6 +71,10 @@ static inline ty_status ty_loader_out_of_memory(ty_error *error) {
 /* A context in which the plugin that provides `command` is loaded, but not created. */
 ty_status ty_context_create_for(const ty_config *config, const char *command,
                                 ty_context **out_context, ty_error *error);
+
+/* ---- fork.c ---- */
+
+ty_status ty_context_mark_process(ty_context *context, ty_error *error);
 
 /* ---- manifest.c ---- */
 

@@ -155,6 +155,7 @@ static void take_extensions(ty_backend *backend) {
     take_extension(backend, TY_EXTENSION_PACKING, &backend->packing, sizeof backend->packing);
     take_extension(backend, TY_EXTENSION_PEER, &backend->peer, sizeof backend->peer);
     take_extension(backend, TY_EXTENSION_EXCHANGE, &backend->exchange, sizeof backend->exchange);
+    take_extension(backend, TY_EXTENSION_INTEROP, &backend->interop, sizeof backend->interop);
     take_extension(backend, TY_EXTENSION_PINNING, &backend->pinning, sizeof backend->pinning);
     take_extension(backend, TY_EXTENSION_TIMESTAMPS, &backend->timestamps,
                    sizeof backend->timestamps);
@@ -167,6 +168,11 @@ static void take_extensions(ty_backend *backend) {
     }
     if (backend->exchange.supports == NULL || backend->exchange.exchange == NULL) {
         backend->exchange = (ty_exchange_extension){0};
+    }
+    const ty_interop_extension *interop = &backend->interop;
+    if (interop->identify == NULL || interop->borrow == NULL || interop->let_go == NULL ||
+        interop->address == NULL || interop->wait == NULL || interop->signal == NULL) {
+        backend->interop = (ty_interop_extension){0};
     }
     if (backend->pinning.pin == NULL || backend->pinning.unpin == NULL) {
         backend->pinning = (ty_pinning_extension){0};

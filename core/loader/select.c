@@ -274,6 +274,7 @@ static ty_status check_overrides(const ty_config *overrides, ty_error *error) {
 ty_status ty_context_select(const ty_context *context, const ty_config *overrides,
                             ty_selection *out_selection, ty_error *error) {
     *out_selection = (ty_selection){0};
+    TY_TRY(ty_context_check_process(context, error));
     TY_TRY(check_overrides(overrides, error));
     ty_option_value precision = value_of(context, overrides, TY_SECTION_PLAN, "precision");
     *out_selection = (ty_selection){
@@ -283,6 +284,7 @@ ty_status ty_context_select(const ty_context *context, const ty_config *override
         .reduced_f32 = value_of(context, overrides, TY_SECTION_PLAN, "tf32").integer != 0,
         .weights = (ty_residence)value_of(context, overrides, TY_SECTION_PLAN, "weights").integer,
         .cached_plans = (uint32_t)value_of(context, overrides, TY_SECTION_PLAN, "cache").integer,
+        .cancel_latency = value_of(context, overrides, TY_SECTION_PLAN, "cancel_latency").real,
     };
     ty_status status = ty_devices_choose(context, overrides, out_selection, error);
     if (status == TY_OK) {

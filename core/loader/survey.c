@@ -201,6 +201,7 @@ uint32_t ty_context_device_count(const ty_context *context) {
 ty_status ty_context_device(ty_context *context, uint32_t index, ty_device_info *info,
                             ty_error *error) {
     TY_TRY(check_request("device", index, ty_context_device_count(context), info, error));
+    TY_TRY(ty_context_check_process(context, error));
     const ty_listed_device *device = &context->devices[index];
     const ty_device_description *description = &device->core.description;
     ty_device_info full = {

@@ -264,7 +264,9 @@ static ty_status climb_rungs(climb *state, ty_error *error) {
 static ty_status climb_within_memory(climb *state, ty_error *error) {
     if (setjmp(state->planner.out_of_memory) != 0) {
         discard(state);
-        return ty_fail(error, TY_OUT_OF_MEMORY, "out of host memory while planning");
+        return state->planner.cancelled
+                   ? ty_fail(error, TY_CANCELLED, "cancelled while planning")
+                   : ty_fail(error, TY_OUT_OF_MEMORY, "out of host memory while planning");
     }
     return climb_rungs(state, error);
 }

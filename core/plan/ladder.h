@@ -18,6 +18,8 @@ typedef struct ty_plan_request {
     /* A prepared plan of the same model and devices, whose placement to follow so that the weights
        are shared; or NULL. */
     const ty_plan *predecessor;
+    double max_submission;               /* seconds, on every device; 0 for no limit of its own */
+    const volatile int32_t *cancel_flag; /* or NULL */
 } ty_plan_request;
 
 /* What a failed prepare learned. It arrives zeroed. */

@@ -318,6 +318,7 @@ static bool lower_declined(ty_lowering *lowering, const ty_node *node, const ty_
 }
 
 bool ty_lower(ty_lowering *lowering, const ty_node *node) {
+    ty_check_cancelled(lowering->planner);
     if (lowering->depth >= MAX_DEPTH) {
         return ty_refuse(lowering, "no way of cutting it fits the limits of %s",
                          lowering->planner->sites[lowering->place].name);

@@ -27,6 +27,7 @@ typedef struct ty_layout {
     uint32_t axis;
     uint32_t shard_count;
     const ty_shard *shards;
+    const ty_operand *window; /* its elements in its one buffer; NULL if they are dense from 0 */
 } ty_layout;
 
 typedef enum ty_storage_kind {
@@ -106,6 +107,7 @@ typedef struct ty_step {
     uint32_t place;
     uint32_t stream;
     const char *name;
+    double seconds; /* predicted */
 
     uint32_t first_op; /* of a launch */
     uint32_t op_count;

@@ -61,7 +61,8 @@ typedef struct ty_planner {
     const ty_ladder_client *client;
     ty_flat_graph *graph;
     ty_arena arena;
-    jmp_buf out_of_memory;
+    jmp_buf out_of_memory; /* or cancelled */
+    bool cancelled;
 
     /* The host, then the chosen devices in order, then the fallback and any device that only holds
        tensors. */
@@ -86,6 +87,14 @@ typedef struct ty_planner {
     ty_tier second_tier;
     bool stale; /* verdicts or budgets have changed since the rungs were listed */
 } ty_planner;
+
+static inline void ty_check_cancelled(ty_planner *planner) {
+    const volatile int32_t *flag = planner->request->cancel_flag;
+    if (flag != NULL && __atomic_load_n(flag, __ATOMIC_RELAXED) != 0) {
+        planner->cancelled = true;
+        longjmp(planner->out_of_memory, 1);
+    }
+}
 
 static inline uint64_t ty_bytes(ty_dtype dtype, int64_t elements) {
     return (uint64_t)ty_dtype_bytes(dtype, elements);

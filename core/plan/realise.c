@@ -235,8 +235,16 @@ void ty_realise(ty_attempt *attempt) {
     }
     ty_note_demands(&realiser);
     attempt->plan.weights = TY_NEW(&attempt->keep, ty_planned_weight, attempt->constant_uses);
+    const ty_flat_graph *graph = attempt->planner->graph;
+    for (uint32_t i = 0; i < graph->input_count && graph->node_count > 0; i++) {
+        ty_copy_strided(&realiser, i, &attempt->tensors[i]);
+    }
     for (uint32_t i = 0; i < attempt->part_count; i++) {
+        ty_check_cancelled(attempt->planner);
         realise_part(&realiser, &attempt->parts[i], bound);
+    }
+    for (uint32_t i = 0; i < graph->output_count; i++) {
+        ty_copy_strided(&realiser, graph->input_count + i, &bound[i]);
     }
     ty_group_weights(attempt);
 }

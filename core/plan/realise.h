@@ -73,6 +73,12 @@ ty_operand ty_fetch(ty_realiser *realiser, const ty_operand *window, uint32_t pl
 void ty_fetch_into(ty_realiser *realiser, uint32_t tensor, const ty_piece *piece, uint32_t target,
                    const ty_job *job);
 
+/* ---- strided.c ---- */
+
+/* For an input before its readers, and for an output after its writers. `shards` holds the piece
+   that stands for the caller's tensor. */
+void ty_copy_strided(ty_realiser *realiser, uint32_t tensor, const ty_work_tensor *shards);
+
 /* ---- weights.c ---- */
 
 /* The storage of a window on a constant, held as `held` and `packing` say. */

@@ -37,6 +37,11 @@ static uint32_t add_site(ty_planner *planner, ty_core_device *device) {
         site->precision = device->precision != 0 ? device->precision : site->precision;
     }
     fill_unknowns(&site->traits);
+    double longest = planner->request->max_submission;
+    if (longest > 0 &&
+        !(site->traits.max_submission > 0 && site->traits.max_submission < longest)) {
+        site->traits.max_submission = longest;
+    }
     site->space = (site->traits.flags & TY_DEVICE_HOST_MEMORY) != 0 ? TY_HOST : place;
     /* Sizes are rounded up to the alignment, and must fit even then. */
     uint64_t allocation = site->traits.max_allocation;
@@ -68,17 +73,28 @@ const ty_layout *ty_layout_of(const ty_planner *planner, uint32_t tensor) {
     return layout != NULL && layout->shard_count > 0 ? layout : NULL;
 }
 
+static bool covers(const ty_layout *layout, const ty_flat_tensor *output) {
+    const ty_operand *window = layout->window;
+    if (window != NULL) {
+        return window->dtype == output->dtype && window->rank == output->rank &&
+               memcmp(window->shape, output->shape, output->rank * sizeof *output->shape) == 0;
+    }
+    return layout->shard_count == 1 ||
+           (layout->axis < output->rank &&
+            layout->shards[layout->shard_count - 1].end == output->shape[layout->axis]);
+}
+
 ty_status ty_check_output_layouts(const ty_planner *planner, ty_error *error) {
     const ty_flat_graph *graph = planner->graph;
     for (uint32_t i = graph->input_count; i < graph->input_count + graph->output_count; i++) {
         const ty_flat_tensor *output = &graph->tensors[i];
         const ty_layout *layout = ty_layout_of(planner, i);
-        if (layout != NULL && layout->shard_count > 1 &&
-            (layout->axis >= output->rank ||
-             layout->shards[layout->shard_count - 1].end != output->shape[layout->axis])) {
-            return ty_fail(error, TY_INVALID_ARGUMENT,
-                           "output %s has the shape %s, which the tensor given for it has not",
-                           output->name, ty_shape_text(output->rank, output->shape).text);
+        if (layout != NULL && !covers(layout, output)) {
+            return ty_fail(
+                error, TY_INVALID_ARGUMENT,
+                "output %s is %s with the shape %s, which the tensor given for it has not",
+                output->name, ty_dtype_text(output->dtype),
+                ty_shape_text(output->rank, output->shape).text);
         }
     }
     return TY_OK;

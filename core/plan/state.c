@@ -29,7 +29,8 @@ void ty_adopt_layout(ty_attempt *attempt, uint32_t tensor, const ty_layout *layo
         piece->storage = ty_add_storage(attempt, flat->name, piece->place,
                                         ty_bytes(flat->dtype, piece->box.elements));
         ty_storage *storage = &attempt->storages[piece->storage].public;
-        storage->kind = kind;
+        /* A strided tensor is copied to or from a dense one: see strided.c. */
+        storage->kind = layout->window == NULL ? kind : TY_STORAGE_ARENA;
         storage->index = flat->index;
         storage->shard = i;
     }
@@ -73,7 +74,7 @@ static bool make_layout(ty_attempt *attempt, const ty_flat_tensor *flat, uint32_
                 (ty_shard){begin, TY_MIN(begin + longest, range->end), site->device};
         }
     }
-    *out_layout = (ty_layout){axis, count, shards};
+    *out_layout = (ty_layout){axis, count, shards, NULL};
     return true;
 }
 
@@ -109,7 +110,7 @@ static void settle(ty_lowering *lowering, const ty_node *node, uint32_t tensor) 
     uint32_t whole_axes = update_axes(planner, tensor);
     uint64_t bytes = ty_bytes(flat->dtype, flat->elements);
 
-    ty_layout layout = {0, 1, &(ty_shard){.device = site->device}};
+    ty_layout layout = {0, 1, &(ty_shard){.device = site->device}, NULL};
     bool shards = attempt->placement->rung->strategy == TY_STRATEGY_TENSOR &&
                   node->op == TY_OP_UPDATE && ty_node_output(node, 0)->tensor == tensor;
     bool settled = (shards && shard_state(lowering, node, flat, whole_axes, &layout)) ||

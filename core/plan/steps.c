@@ -1,11 +1,6 @@
 /* Joining ops into submissions. A partition runs on until another stream must wait for it, or it
-   for another stream, or it would take long enough to trip a watchdog. */
+   for another stream, or it would take long enough to trip a watchdog or delay a cancel. */
 #include "plan/hazards.h"
-
-typedef struct open_step {
-    uint32_t step; /* plus one; 0 if the lane's next op starts a new one */
-    double seconds;
-} open_step;
 
 static uint32_t add_step(ty_attempt *attempt, const ty_work_op *op) {
     ty_plan *plan = &attempt->plan;
@@ -36,27 +31,28 @@ static uint32_t add_step(ty_attempt *attempt, const ty_work_op *op) {
 /* Returns each op's step. */
 static uint32_t *join_ops(ty_attempt *attempt, const ty_hazards *hazards) {
     uint32_t *steps = TY_NEW(&attempt->work, uint32_t, attempt->op_count);
-    open_step *open = TY_NEW(&attempt->work, open_step, hazards->lane_count);
+    /* By lane: its last step, plus one; 0 if its next op starts a new one. */
+    uint32_t *open = TY_NEW(&attempt->work, uint32_t, hazards->lane_count);
     for (uint32_t i = 0; i < attempt->op_count; i++) {
         const ty_work_op *op = &attempt->ops[i];
-        open_step *lane = &open[hazards->lanes[i]];
+        uint32_t *lane = &open[hazards->lanes[i]];
         uint32_t wait_count = hazards->first[i + 1] - hazards->first[i];
         double longest = attempt->planner->sites[op->place].traits.max_submission;
-        if (lane->step == 0 || op->node == NULL || wait_count > 0 ||
-            (longest > 0 && lane->seconds + op->seconds > longest)) {
-            *lane = (open_step){add_step(attempt, op) + 1, 0};
+        if (*lane == 0 || op->node == NULL || wait_count > 0 ||
+            (longest > 0 && attempt->plan.steps[*lane - 1].seconds + op->seconds > longest)) {
+            *lane = add_step(attempt, op) + 1;
             uint32_t *waits = wait_count > 0 ? TY_NEW(&attempt->keep, uint32_t, wait_count) : NULL;
             for (uint32_t k = 0; k < wait_count; k++) {
                 waits[k] = steps[hazards->waits[hazards->first[i] + k]];
             }
-            attempt->plan.steps[lane->step - 1].waits = waits;
-            attempt->plan.steps[lane->step - 1].wait_count = wait_count;
+            attempt->plan.steps[*lane - 1].waits = waits;
+            attempt->plan.steps[*lane - 1].wait_count = wait_count;
         }
-        steps[i] = lane->step - 1;
+        steps[i] = *lane - 1;
         attempt->plan.steps[steps[i]].op_count += op->node != NULL;
-        lane->seconds += op->seconds;
+        attempt->plan.steps[steps[i]].seconds += op->seconds;
         if (op->node == NULL || hazards->awaited[i]) {
-            lane->step = 0;
+            *lane = 0;
         }
     }
     return steps;

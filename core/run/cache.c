@@ -57,6 +57,22 @@ ty_prepared *ty_cache_find(ty_session *session, const ty_call *call, ty_key shap
     return NULL;
 }
 
+static void adopt(ty_session *session, ty_prepared **link, ty_prepared *prepared) {
+    prepared->next = *link;
+    *link = prepared;
+    ty_precedent_publish(&prepared->precedent, session->model, &session->selection, prepared->plan);
+}
+
+void ty_cache_replace(ty_session *session, ty_prepared **link, ty_prepared *old,
+                      ty_prepared *prepared) {
+    uint32_t *deciding = prepared->signature.deciding;
+    memcpy(deciding, old->signature.deciding, old->signature.deciding_count * sizeof *deciding);
+    prepared->signature = old->signature;
+    prepared->signature.deciding = deciding;
+    adopt(session, link, prepared);
+    ty_prepared_release(old);
+}
+
 void ty_cache_insert(ty_session *session, ty_prepared *prepared, const ty_call *call) {
     ty_signature *signature = &prepared->signature;
     for (uint32_t i = 0; i < call->input_count; i++) {
@@ -66,9 +82,7 @@ void ty_cache_insert(ty_session *session, ty_prepared *prepared, const ty_call *
     }
     signature->shapes = ty_call_shapes_key(call);
     signature->contents = contents_key(signature, call);
-    prepared->next = session->cache;
-    session->cache = prepared;
-    ty_precedent_publish(&prepared->precedent, session->model, &session->selection, prepared->plan);
+    adopt(session, &session->cache, prepared);
 }
 
 static ty_prepared *take(ty_prepared **link) {
@@ -91,16 +105,18 @@ ty_prepared *ty_cache_make_room(ty_session *session) {
 }
 
 bool ty_cache_evict(ty_session *session, const ty_core_device *device) {
-    ty_prepared **oldest = NULL;
-    for (ty_prepared **link = &session->cache; *link != NULL; link = &(*link)->next) {
-        if (ty_prepared_uses(*link, device)) {
-            oldest = link;
-        }
+    ty_prepared *oldest = NULL;
+    for (ty_prepared *prepared = session->cache; prepared != NULL; prepared = prepared->next) {
+        oldest = !prepared->asleep && ty_prepared_uses(prepared, device) ? prepared : oldest;
     }
     if (oldest != NULL) {
-        ty_prepared_release(take(oldest));
+        ty_prepared_sleep(oldest);
     }
     return oldest != NULL;
+}
+
+void ty_cache_drop(ty_prepared **link) {
+    ty_prepared_release(take(link));
 }
 
 void ty_cache_clear(ty_session *session) {

@@ -2,7 +2,7 @@
 #include "run/session.h"
 
 /* Cheap enough for every run. The rest is checked only when a call is first seen. */
-static ty_status check_form(const ty_session *session, const ty_call *call, ty_error *error) {
+static ty_status begin_call(ty_session *session, const ty_call *call, ty_error *error) {
     if (session == NULL || call == NULL || call->struct_size < sizeof *call) {
         return ty_fail(error, TY_INVALID_ARGUMENT,
                        "a call needs a session, and a ty_call with its struct_size set");
@@ -16,7 +16,7 @@ static ty_status check_form(const ty_session *session, const ty_call *call, ty_e
         return ty_fail(error, TY_INVALID_ARGUMENT, "the call's %u scalars are NULL",
                        call->scalar_count);
     }
-    return TY_OK;
+    return ty_session_enter(session, error);
 }
 
 static ty_status check_output_count(const ty_call *call, uint32_t count, ty_error *error) {
@@ -48,12 +48,24 @@ static ty_status check_places(const ty_session *session, ty_tensor *const *tenso
     return TY_OK;
 }
 
+static ty_status check_writable(const ty_call *call, ty_error *error) {
+    for (uint32_t i = 0; call->outputs != NULL && i < call->output_count; i++) {
+        if (call->outputs[i] != NULL &&
+            ty_tensor_check_writable(call->outputs[i], error) != TY_OK) {
+            ty_error_prefix(error, "output %u", i);
+            return TY_INVALID_ARGUMENT;
+        }
+    }
+    return TY_OK;
+}
+
 static ty_status check_new_call(const ty_session *session, const ty_call *call, ty_error *error) {
     TY_TRY(ty_model_check_inputs(session->model, call->function,
                                  (const ty_tensor *const *)call->inputs, call->input_count, error));
     TY_TRY(check_output_count(call, ty_model_output_count(session->model, call->function), error));
     TY_TRY(check_places(session, call->inputs, call->input_count, "input", error));
     TY_TRY(check_places(session, call->outputs, call->output_count, "output", error));
+    TY_TRY(check_writable(call, error));
     const ty_core_device *first = session->selection.devices[0];
     if (session->selection.device_count == 1 && atomic_load(&first->lost)) {
         return ty_fail(error, TY_DEVICE_LOST,
@@ -108,6 +120,7 @@ static ty_status prepare_new(ty_session *session, const ty_call *call, ty_prepar
                              ty_error *error) {
     TY_TRY(ty_session_settle(session, error));
     TY_TRY(check_new_call(session, call, error));
+    TY_TRY(ty_session_restore_state(session, error));
     ty_plan *plan = NULL;
     ty_status status = ty_session_climb(session, call, &plan, out_prepared, error);
     set_last_plan(session, plan);
@@ -133,14 +146,41 @@ static ty_status reopen_pools(ty_session *session, ty_prepared *prepared, ty_err
     return TY_OK;
 }
 
+/* Gives NULL if the call has no plan, or one that no longer suits the devices. */
+static ty_status find(ty_session *session, const ty_call *call, ty_prepared **out_prepared,
+                      ty_error *error) {
+    ty_key shapes = ty_call_shapes_key(call);
+    *out_prepared = ty_cache_find(session, call, shapes);
+    if (*out_prepared == NULL || ty_session_is_ready(session, *out_prepared)) {
+        return TY_OK;
+    }
+    TY_TRY(ty_session_settle(session, error));
+    *out_prepared = ty_cache_find(session, call, shapes);
+    if (*out_prepared == NULL) {
+        return TY_OK;
+    }
+    TY_TRY(ty_session_restore_state(session, error));
+    ty_status status = ty_session_wake(session, &session->cache, error);
+    *out_prepared = session->cache;
+    if (status == TY_OUT_OF_MEMORY || status == TY_UNSUPPORTED) {
+        ty_cache_drop(&session->cache);
+        *out_prepared = NULL;
+        return TY_OK;
+    }
+    session->executor.recovered |= status == TY_DEVICE_LOST;
+    return status;
+}
+
 static ty_status find_or_prepare(ty_session *session, const ty_call *call,
                                  ty_prepared **out_prepared, ty_error *error) {
-    TY_TRY(check_form(session, call, error));
+    TY_TRY(begin_call(session, call, error));
     TY_TRY(await_deciding_inputs(session, call, error));
     if (session->executor.recovered) {
         TY_TRY(ty_session_settle(session, error));
     }
-    ty_prepared *prepared = ty_cache_find(session, call, ty_call_shapes_key(call));
+    TY_TRY(ty_watch_check(&session->executor.watch, "starting", error));
+    ty_prepared *prepared = NULL;
+    TY_TRY(find(session, call, &prepared, error));
     if (prepared == NULL) {
         TY_TRY(prepare_new(session, call, &prepared, error));
     }
@@ -157,7 +197,7 @@ static ty_status find_or_prepare(ty_session *session, const ty_call *call,
 
 static ty_status dry_run(ty_session *session, const ty_call *call, ty_plan **out_plan,
                          ty_error *error) {
-    TY_TRY(check_form(session, call, error));
+    TY_TRY(begin_call(session, call, error));
     TY_TRY(await_deciding_inputs(session, call, error));
     if (session->executor.ended == session->executor.started) {
         TY_TRY(ty_session_settle(session, error));
@@ -179,13 +219,15 @@ ty_status ty_session_plan(ty_session *session, const ty_call *call, ty_plan **ou
     }
     *out_plan = NULL;
     ty_error failure = {0};
-    return ty_hand_over(dry_run(session, call, out_plan, &failure), &failure, error);
+    return ty_session_conclude(session, dry_run(session, call, out_plan, &failure), &failure,
+                               error);
 }
 
 ty_status ty_session_prepare(ty_session *session, const ty_call *call, ty_error *error) {
     ty_error failure = {0};
     ty_prepared *prepared = NULL;
-    return ty_hand_over(find_or_prepare(session, call, &prepared, &failure), &failure, error);
+    return ty_session_conclude(session, find_or_prepare(session, call, &prepared, &failure),
+                               &failure, error);
 }
 
 /* ---- Runs ---- */
@@ -229,10 +271,11 @@ static ty_status check_run(const ty_session *session, const ty_prepared *prepare
     }
     if (session->executor.state_spoiled && prepared->plan->state_count != 0) {
         return ty_fail(error, TY_INVALID_ARGUMENT,
-                       "an earlier failure left this session's state half written; call "
+                       "a failed or cancelled run left this session's state half written; call "
                        "ty_session_reset_state");
     }
     TY_TRY(check_memory(call, error));
+    TY_TRY(check_writable(call, error));
     if (call->scalar_count == 0 && graph->scalar_count == 0) {
         return TY_OK;
     }
@@ -241,7 +284,7 @@ static ty_status check_run(const ty_session *session, const ty_prepared *prepare
 
 /* A call that fails leaves the caller's array as it was. */
 static ty_status run_prepared(ty_session *session, ty_prepared *prepared, const ty_call *call,
-                              bool wait, ty_error *error) {
+                              bool wait, ty_native_stream native, ty_error *error) {
     const ty_flat_graph *graph = prepared->plan->graph;
     ty_status status = TY_OK;
     for (uint32_t i = 0; i < call->output_count; i++) {
@@ -253,7 +296,7 @@ static ty_status run_prepared(ty_session *session, ty_prepared *prepared, const 
         }
     }
     if (status == TY_OK) {
-        status = ty_executor_start(&session->executor, prepared, call, wait, error);
+        status = ty_executor_start(&session->executor, prepared, call, wait, native, error);
     }
     if (status == TY_OK && wait) {
         status = ty_executor_drain(&session->executor, error);
@@ -267,7 +310,21 @@ static ty_status run_prepared(ty_session *session, ty_prepared *prepared, const 
     return status;
 }
 
-static ty_status start(ty_session *session, const ty_call *call, bool wait, ty_error *error) {
+static ty_status open_native(ty_session *session, const char *name, ty_native_stream *native,
+                             ty_error *error) {
+    ty_core_device *device = NULL;
+    TY_TRY(ty_context_find_device(session->context, name, &device, error));
+    TY_TRY(ty_driver_check_interop(device->driver, error));
+    TY_TRY(ty_pools_open(&session->pools, device, error));
+    ty_pools_commit(&session->pools);
+    native->pool = ty_pool_of(&session->pools, device);
+    return TY_OK;
+}
+
+/* `device` is that of the caller's stream, or NULL for none. */
+static ty_status start(ty_session *session, const ty_call *call, bool wait, const char *device,
+                       void *stream, ty_error *error) {
+    ty_native_stream native = {.handle = stream};
     ty_error failure;
     failure.message[0] = '\0';
     ty_prepared *prepared = NULL;
@@ -275,14 +332,17 @@ static ty_status start(ty_session *session, const ty_call *call, bool wait, ty_e
     if (status == TY_OK) {
         status = check_run(session, prepared, call, &failure);
     }
-    if (status == TY_OK) {
-        status = run_prepared(session, prepared, call, wait, &failure);
+    if (status == TY_OK && device != NULL) {
+        status = open_native(session, device, &native, &failure);
     }
-    return ty_hand_over(status, &failure, error);
+    if (status == TY_OK) {
+        status = run_prepared(session, prepared, call, wait, native, &failure);
+    }
+    return ty_session_conclude(session, status, &failure, error);
 }
 
 ty_status ty_session_call(ty_session *session, const ty_call *call, ty_error *error) {
-    return start(session, call, true, error);
+    return start(session, call, true, NULL, NULL, error);
 }
 
 ty_status ty_session_run(ty_session *session, ty_tensor *const *inputs, uint32_t input_count,
@@ -294,26 +354,37 @@ ty_status ty_session_run(ty_session *session, ty_tensor *const *inputs, uint32_t
         .inputs = inputs,
         .outputs = outputs,
     };
-    return start(session, &call, true, error);
+    return start(session, &call, true, NULL, NULL, error);
 }
 
-ty_status ty_session_submit(ty_session *session, const ty_call *call, uint64_t *out_run,
-                            ty_error *error) {
+static ty_status submit(ty_session *session, const ty_call *call, const char *device, void *stream,
+                        uint64_t *out_run, ty_error *error) {
     if (out_run == NULL) {
         return ty_fail(error, TY_INVALID_ARGUMENT, "there is nowhere to put the run's number");
     }
     *out_run = 0;
-    TY_TRY(start(session, call, false, error));
+    TY_TRY(start(session, call, false, device, stream, error));
     *out_run = session->executor.started;
     return TY_OK;
 }
 
-ty_status ty_session_wait(ty_session *session, uint64_t run, uint64_t timeout, ty_error *error) {
-    if (session == NULL) {
-        return ty_fail(error, TY_INVALID_ARGUMENT, "the session is NULL");
+ty_status ty_session_submit(ty_session *session, const ty_call *call, uint64_t *out_run,
+                            ty_error *error) {
+    return submit(session, call, NULL, NULL, out_run, error);
+}
+
+ty_status ty_session_submit_on(ty_session *session, const ty_call *call, const char *device,
+                               void *native_stream, uint64_t *out_run, ty_error *error) {
+    if (device == NULL) {
+        return ty_fail(error, TY_INVALID_ARGUMENT, "the stream's device has no name");
     }
+    return submit(session, call, device, native_stream, out_run, error);
+}
+
+ty_status ty_session_wait(ty_session *session, uint64_t run, uint64_t timeout, ty_error *error) {
+    TY_TRY(ty_session_check(session, error));
     ty_error failure;
     failure.message[0] = '\0';
-    return ty_hand_over(ty_executor_wait(&session->executor, run, timeout, &failure), &failure,
-                        error);
+    return ty_session_conclude(
+        session, ty_executor_wait(&session->executor, run, timeout, &failure), &failure, error);
 }

@@ -70,6 +70,25 @@ static ty_status follow_all(const issue *now, uint64_t run_number, const uint32_
     return TY_OK;
 }
 
+static ty_status await_step(const issue *now, uint32_t step, ty_error *error) {
+    uint64_t ticket = ticket_of(now, now->run, step);
+    return ticket != 0 ? ty_queue_sync(now->run->prepared->steps[step].lane->queue, ticket,
+                                       TY_FOREVER, error)
+                       : ty_fail(error, TY_CANCELLED, "an earlier step failed");
+}
+
+static ty_status pass_checkpoint(const issue *now, uint32_t index, ty_error *error) {
+    if (now->prepared->previous != TY_NONE) {
+        TY_TRY(await_step(now, now->prepared->previous, error));
+    }
+    for (uint32_t i = 0; i < now->step->wait_count; i++) {
+        TY_TRY(await_step(now, now->step->waits[i], error));
+    }
+    ty_watch_report_run(&now->executor->watch, now->run->number, index,
+                        now->run->prepared->plan->step_count);
+    return TY_OK;
+}
+
 /* The last steps of a run follow all of it, and all earlier runs. */
 static ty_status order_step(const issue *now, ty_error *error) {
     const ty_run *run = now->run;
@@ -86,6 +105,9 @@ static ty_status order_step(const issue *now, ty_error *error) {
         const ty_prepared *earlier = ty_executor_run(now->executor, before)->prepared;
         TY_TRY(follow_all(now, before, earlier->tails, earlier->tail_count, error));
         lane->ordered_after = before;
+    }
+    if (run->native.pool != NULL && (now->prepared->uses_inputs || now->prepared->uses_outputs)) {
+        TY_TRY(ty_native_stream_follow(run, lane->queue, error));
     }
     if (run->follows_own_plan && lane->ordered_after != run->number - 1) {
         TY_TRY(follow_all(now, run->number - 1, step->previous_waits, step->previous_wait_count,
@@ -202,6 +224,10 @@ static ty_status issue_step(ty_executor *executor, const ty_run *run, uint32_t i
     issue now = {executor, run, &run->prepared->plan->steps[index], &run->prepared->steps[index],
                  0};
     TY_TRY(order_step(&now, error));
+    if (run->watched) {
+        TY_TRY(now.prepared->checkpoint ? pass_checkpoint(&now, index, error) : TY_OK);
+        TY_TRY(ty_watch_check(&executor->watch, "running", error));
+    }
     now.begin = run->traced ? ty_now() : 0;
     if (now.step->kind == TY_STEP_EXCHANGE) {
         return join_exchange(&now, index, error);

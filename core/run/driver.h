@@ -61,6 +61,8 @@ typedef struct ty_queue {
 ty_status ty_driver_create(ty_core_device *device, ty_error *error);
 void ty_driver_destroy(ty_core_device *device);
 
+/* For a child of fork, in which another thread may have left the host's driver locked. */
+void ty_driver_reset_host(void);
 /* A device's driver, or the host's for NULL. */
 ty_driver *ty_driver_of(const ty_core_device *device);
 bool ty_driver_is_lost(const ty_driver *driver);
@@ -80,6 +82,21 @@ void ty_driver_unpin(ty_driver *driver, ty_buffer *host_buffer);
 
 ty_status ty_driver_pack(ty_driver *driver, const ty_packing *packing, const ty_operand *source,
                          const void *data, void *target, ty_error *error);
+
+/* ---- Sharing with the device's native API ---- */
+
+/* As ty_interop_extension.identify. */
+uint32_t ty_driver_native_type(const ty_driver *driver, int32_t *out_ordinal);
+/* Fails if it shares nothing, and then the rest may not be called. */
+ty_status ty_driver_check_interop(const ty_driver *driver, ty_error *error);
+ty_status ty_driver_borrow(ty_driver *driver, uint64_t address, uint64_t bytes,
+                           ty_buffer **out_buffer, ty_error *error);
+/* Both take a NULL buffer, and the second also one in host memory. */
+void ty_driver_let_go(ty_driver *driver, ty_buffer *buffer);
+uint64_t ty_driver_address(ty_driver *driver, ty_buffer *buffer);
+ty_status ty_queue_wait_native(ty_queue *queue, void *native, uint64_t *out_ticket,
+                               ty_error *error);
+ty_status ty_queue_signal_native(ty_queue *queue, void *native, ty_error *error);
 
 /* ---- Executables ---- */
 

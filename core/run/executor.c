@@ -10,6 +10,7 @@ ty_status ty_executor_init(ty_executor *executor, ty_pools *pools, ty_error *err
     }
     executor->pools = pools;
     pthread_mutex_init(&executor->lock, NULL);
+    pthread_mutex_init(&executor->watch.lock, NULL);
     ty_condition_init(&executor->progress);
     return TY_OK;
 }
@@ -24,6 +25,7 @@ void ty_executor_release(ty_executor *executor) {
     ty_trace_release(&executor->trace);
     pthread_cond_destroy(&executor->progress);
     pthread_mutex_destroy(&executor->lock);
+    pthread_mutex_destroy(&executor->watch.lock);
     free(executor->dispatchers);
 }
 
@@ -102,7 +104,11 @@ static bool needs_threads(ty_executor *executor, const ty_run *run, bool wait_fo
         const ty_prepared *earlier = ty_executor_run(executor, run->before_all)->prepared;
         blocks |= earlier->pool_count != 1 || earlier->pools[0] != prepared->pools[0];
     }
-    return wait_follows ? prepared->loses_overlap : blocks;
+    if (run->watched && prepared->has_checkpoints && (!wait_follows || prepared->pool_count > 1)) {
+        return true;
+    }
+    /* The caller's stream is signalled once all is issued, so the caller waits for that anyway. */
+    return wait_follows || run->native.pool != NULL ? prepared->loses_overlap : blocks;
 }
 
 static void fill_frame(ty_frame *frame, const ty_call *call) {
@@ -118,37 +124,6 @@ static void fill_frame(ty_frame *frame, const ty_call *call) {
         frame->scalars[i] = call->scalars[i];
     }
 }
-
-ty_status ty_executor_start(ty_executor *executor, ty_prepared *prepared, const ty_call *call,
-                            bool wait_follows, ty_error *error) {
-    if (executor->started - executor->ended == TY_MAX_PENDING_RUNS) {
-        TY_TRY(ty_executor_wait(executor, executor->ended + 1, TY_FOREVER, error));
-    }
-    uint64_t number = executor->started + 1;
-    ty_run *run = ty_executor_run(executor, number);
-    *run = (ty_run){
-        .number = number,
-        .prepared = prepared,
-        .frame = &prepared->frames[number % TY_FRAME_COUNT],
-        .traced = executor->trace.active,
-    };
-    order_run(executor, run, call);
-    run->threaded = needs_threads(executor, run, wait_follows);
-    if (run->threaded) {
-        TY_TRY(ty_dispatchers_start(executor, prepared, error));
-    }
-    fill_frame(run->frame, call);
-    executor->started = number;
-    if (run->threaded) {
-        ty_dispatchers_give(executor, run);
-    } else {
-        ty_dispatch(executor, run, NULL);
-    }
-    bool failed = atomic_load_explicit(&executor->failed_run, memory_order_relaxed) != 0;
-    return failed ? ty_executor_drain(executor, error) : TY_OK;
-}
-
-/* ---- Ending ---- */
 
 static uint64_t time_left(uint64_t deadline) {
     if (deadline == TY_FOREVER) {
@@ -176,6 +151,49 @@ static bool await_issue(ty_executor *executor, const ty_run *run, uint64_t deadl
     pthread_mutex_unlock(&executor->lock);
     return issued;
 }
+
+static bool has_failed(ty_executor *executor) {
+    return atomic_load_explicit(&executor->failed_run, memory_order_relaxed) != 0;
+}
+
+ty_status ty_executor_start(ty_executor *executor, ty_prepared *prepared, const ty_call *call,
+                            bool wait_follows, ty_native_stream native, ty_error *error) {
+    if (executor->started - executor->ended == TY_MAX_PENDING_RUNS) {
+        TY_TRY(ty_executor_wait(executor, executor->ended + 1, TY_FOREVER, error));
+    }
+    uint64_t number = executor->started + 1;
+    ty_run *run = ty_executor_run(executor, number);
+    *run = (ty_run){
+        .number = number,
+        .prepared = prepared,
+        .frame = &prepared->frames[number % TY_FRAME_COUNT],
+        .traced = executor->trace.active,
+        .watched = ty_watch_is_set(&executor->watch),
+        .native = native,
+    };
+    order_run(executor, run, call);
+    run->threaded = needs_threads(executor, run, wait_follows);
+    if (run->threaded) {
+        TY_TRY(ty_dispatchers_start(executor, prepared, error));
+    }
+    if (native.pool != NULL) {
+        TY_TRY(ty_native_stream_await(run, error));
+    }
+    fill_frame(run->frame, call);
+    executor->started = number;
+    if (run->threaded) {
+        ty_dispatchers_give(executor, run);
+    } else {
+        ty_dispatch(executor, run, NULL);
+    }
+    if (native.pool != NULL && await_issue(executor, run, TY_FOREVER) && !has_failed(executor) &&
+        ty_native_stream_signal(run, error) != TY_OK) {
+        ty_executor_record_failure(executor, number, error);
+    }
+    return has_failed(executor) ? ty_executor_drain(executor, error) : TY_OK;
+}
+
+/* ---- Ending ---- */
 
 static void end_run(ty_executor *executor) {
     const ty_run *run = ty_executor_run(executor, ++executor->ended);
@@ -239,6 +257,10 @@ static ty_status end_oldest_run(ty_executor *executor, uint64_t deadline, ty_err
         status =
             ty_queue_sync(prepared->steps[step].lane->queue, ticket, time_left(deadline), error);
     }
+    if (status == TY_OK && run->native.pool != NULL) {
+        status = ty_queue_sync(run->native.pool->lanes[0].queue, run->native_ticket,
+                               time_left(deadline), error);
+    }
     if (status == TY_TIMED_OUT && deadline != TY_FOREVER) {
         return ty_fail(error, TY_TIMED_OUT, "run %" PRIu64 " is still going", run->number);
     }
@@ -248,6 +270,10 @@ static ty_status end_oldest_run(ty_executor *executor, uint64_t deadline, ty_err
     }
     if (run->traced) {
         ty_trace_record(&executor->trace, prepared, run->frame, run->number);
+    }
+    if (run->watched) {
+        ty_watch_report_run(&executor->watch, run->number, prepared->plan->step_count,
+                            prepared->plan->step_count);
     }
     end_run(executor);
     return TY_OK;

@@ -8,8 +8,13 @@
 
 #include "run/prepared.h"
 #include "run/trace.h"
+#include "run/watch.h"
 
-#include <tensoryard/session.h>
+/* One of the caller's own streams. */
+typedef struct ty_native_stream {
+    const ty_stream_pool *pool; /* of its device, and open; NULL for no stream */
+    void *handle;
+} ty_native_stream;
 
 /* Runs are numbered from 1, and 0 is none. */
 typedef struct ty_run {
@@ -18,13 +23,16 @@ typedef struct ty_run {
     ty_frame *frame;
     bool threaded;
     bool traced;
+    bool watched;
     bool follows_own_plan; /* the run before it was pending, and of the same plan */
     /* Runs that must end before any step starts, before one that uses an input does, and before one
        that uses an output does. */
     uint64_t before_all;
     uint64_t before_inputs;
     uint64_t before_outputs;
-    uint32_t dispatchers; /* that have yet to finish with it; under the executor's lock */
+    ty_native_stream native;
+    uint64_t native_ticket; /* of the wait for it, on the first stream of its pool */
+    uint32_t dispatchers;   /* that have yet to finish with it; under the executor's lock */
 } ty_run;
 
 typedef struct ty_dispatcher {
@@ -46,6 +54,7 @@ typedef struct ty_executor {
     uint64_t started; /* the runs after `ended`, up to this one, are pending */
     uint64_t ended;
     ty_trace trace;
+    ty_watch watch;
 
     /* The latest failure dropped the runs from `dropped_first` to `dropped_last`, and the one
        before it those up to `forgotten`. */
@@ -70,7 +79,7 @@ void ty_executor_release(ty_executor *executor);
 
 /* Starts a checked call, whose plan has its pools open. `wait_follows` allows it to block. */
 ty_status ty_executor_start(ty_executor *executor, ty_prepared *prepared, const ty_call *call,
-                            bool wait_follows, ty_error *error);
+                            bool wait_follows, ty_native_stream native, ty_error *error);
 /* The latest pending run that writes any of a tensor; 0 if none does. */
 uint64_t ty_executor_writer_of(ty_executor *executor, ty_tensor *tensor);
 /* As ty_session_wait. */
@@ -81,6 +90,13 @@ ty_status ty_executor_drain(ty_executor *executor, ty_error *error);
 static inline ty_run *ty_executor_run(ty_executor *executor, uint64_t number) {
     return &executor->runs[number % TY_FRAME_COUNT];
 }
+
+/* ---- native_stream.c, for a run that has such a stream ---- */
+
+/* Before any step is issued; for each step that uses the caller's tensors; and after all are. */
+ty_status ty_native_stream_await(ty_run *run, ty_error *error);
+ty_status ty_native_stream_follow(const ty_run *run, ty_queue *queue, ty_error *error);
+ty_status ty_native_stream_signal(const ty_run *run, ty_error *error);
 
 /* ---- dispatch.c ---- */
 

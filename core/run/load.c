@@ -9,6 +9,7 @@ enum { SLICE_BYTES = 8 << 20 };
 typedef struct loader {
     ty_preparation *attempt;
     const ty_flat_graph *graph;
+    uint64_t *revisions; /* by tensor; NULL if no weight was ever replaced */
     uint64_t done_bytes;
     uint64_t total_bytes;
     void *staging; /* SLICE_BYTES, made when first needed */
@@ -19,12 +20,19 @@ typedef struct loader {
     ty_address target;
 } loader;
 
-static void advance(loader *load, uint64_t bytes) {
-    const ty_session *session = load->attempt->session;
+static ty_status advance(loader *load, uint64_t bytes, ty_error *error) {
     load->done_bytes += bytes;
-    if (session->progress != NULL) {
-        session->progress(session->progress_user, load->done_bytes, load->total_bytes);
-    }
+    return ty_watch_report(&load->attempt->session->executor.watch, TY_STAGE_LOADING,
+                           load->done_bytes, load->total_bytes, error);
+}
+
+/* A weight whose source was replaced is loaded over its old contents. */
+static bool is_due(const loader *load, uint32_t number) {
+    const ty_prepared *prepared = load->attempt->prepared;
+    uint32_t tensor = prepared->plan->weights[number].source.tensor;
+    return !prepared->weight_blocks[number]->loaded ||
+           (load->revisions != NULL &&
+            prepared->residents[number]->revision < load->revisions[tensor]);
 }
 
 static uint64_t first_byte(const ty_operand *operand) {
@@ -104,8 +112,7 @@ static ty_status copy_window(loader *load, const ty_operand *held, const ty_oper
             ty_operand_copy(held, ty_address_pointer(load->target), source, load->contents.data);
         }
         drop_source(load, source);
-        advance(load, bytes);
-        return TY_OK;
+        return advance(load, bytes, error);
     }
     uint32_t axis = outermost_axis(held);
     int64_t extent = held->shape[axis];
@@ -156,7 +163,7 @@ static ty_status load_weight(loader *load, uint32_t number, ty_error *error) {
     const ty_prepared *prepared = load->attempt->prepared;
     const ty_planned_weight *weight = &prepared->plan->weights[number];
     const ty_memory *memory = &prepared->weight_blocks[number]->memory;
-    load->target = (ty_address){memory->buffer, prepared->weight_offsets[number]};
+    load->target = (ty_address){memory->buffer, prepared->residents[number]->offset};
     load->queue =
         memory->driver->host_memory
             ? NULL
@@ -187,7 +194,7 @@ static ty_status load_weight(loader *load, uint32_t number, ty_error *error) {
     }
     if (status == TY_OK && load->done_bytes < end) {
         drop_source(load, &source);
-        advance(load, end - load->done_bytes);
+        status = advance(load, end - load->done_bytes, error);
     }
     return status;
 }
@@ -196,7 +203,7 @@ static ty_status load_weight(loader *load, uint32_t number, ty_error *error) {
  */
 static ty_status load_constant(loader *load, uint32_t first, uint32_t end, ty_error *error) {
     const ty_prepared *prepared = load->attempt->prepared;
-    while (first < end && prepared->weight_blocks[first]->loaded) {
+    while (first < end && !is_due(load, first)) {
         first++;
     }
     if (first == end) {
@@ -206,12 +213,13 @@ static ty_status load_constant(loader *load, uint32_t first, uint32_t end, ty_er
     TY_TRY(ty_flat_load(load->graph, tensor, &load->contents, error));
     ty_status status = TY_OK;
     for (uint32_t i = first; i < end && status == TY_OK; i++) {
-        if (!prepared->weight_blocks[i]->loaded) {
+        if (is_due(load, i)) {
             status = load_weight(load, i, error);
+            prepared->residents[i]->revision = status == TY_OK ? prepared->revisions.weights : 0;
         }
     }
     ty_flat_unload(load->graph, tensor, &load->contents);
-    if (status != TY_OK) {
+    if (status != TY_OK && status != TY_CANCELLED) {
         ty_error_prefix(error, "loading %s", load->graph->tensors[tensor].name);
     }
     return status;
@@ -238,8 +246,15 @@ ty_status ty_preparation_load(ty_preparation *attempt, ty_error *error) {
     const ty_prepared *prepared = attempt->prepared;
     const ty_plan *plan = prepared->plan;
     loader load = {.attempt = attempt, .graph = plan->graph};
+    if (prepared->revisions.weights != 0) {
+        load.revisions =
+            ty_arena_allocate(&attempt->arena, plan->graph->tensor_count, sizeof(uint64_t));
+        if (load.revisions == NULL || !ty_flat_revisions(plan->graph, load.revisions)) {
+            return ty_preparation_out_of_memory(error);
+        }
+    }
     for (uint32_t i = 0; i < plan->weight_count; i++) {
-        load.total_bytes += prepared->weight_blocks[i]->loaded ? 0 : plan->weights[i].bytes;
+        load.total_bytes += is_due(&load, i) ? plan->weights[i].bytes : 0;
     }
     /* A weight's source is resident beside it while it is packed, which adds nothing to the peak
        as long as much else is still to come. */

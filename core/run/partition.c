@@ -242,6 +242,10 @@ ty_status ty_preparation_build_steps(ty_preparation *attempt, ty_error *error) {
          i++) {
         ty_status status = plan->steps[i].kind == TY_STEP_LAUNCH ? prepare_launch(&build, i, error)
                                                                  : prepare_copies(&build, i, error);
+        if (status == TY_OK && result == TY_OK) {
+            status = ty_watch_report(&attempt->session->executor.watch, TY_STAGE_PREPARING, i + 1,
+                                     plan->step_count, error);
+        }
         result = status != TY_OK ? status : result;
         while (build.tensor_count != 0) {
             build.numbers[build.storages[--build.tensor_count]] = 0;

@@ -7,7 +7,8 @@ static uint64_t state_bytes_on(const ty_session *session, const ty_core_device *
     uint64_t bytes = 0;
     for (uint32_t i = 0; i < session->state_count; i++) {
         const ty_tensor *state = session->states[i];
-        for (uint32_t shard = 0; state != NULL && shard < state->layout.shard_count; shard++) {
+        for (uint32_t shard = 0;
+             state != NULL && state->owned == NULL && shard < state->layout.shard_count; shard++) {
             if (state->layout.shards[shard].device == device) {
                 bytes += ty_tensor_shard_bytes(state, shard);
             }
@@ -72,6 +73,7 @@ static ty_plan *find_predecessor(const ty_session *session) {
 ty_status ty_session_climb(ty_session *session, const ty_call *call, ty_plan **out_plan,
                            ty_prepared **out_prepared, ty_error *error) {
     ty_arena arena = {0};
+    const ty_watch *watch = &session->executor.watch;
     ty_plan *predecessor = find_predecessor(session);
     ty_plan_request request = {
         .context = session->context,
@@ -85,6 +87,8 @@ ty_status ty_session_climb(ty_session *session, const ty_call *call, ty_plan **o
         .state_layouts = layouts_of(&arena, session->states, session->state_count),
         .state_layout_count = session->state_count,
         .predecessor = predecessor,
+        .max_submission = ty_watch_is_set(watch) ? session->selection.cancel_latency : 0,
+        .cancel_flag = watch->cancel_flag,
     };
     ty_preparation attempt = {.session = session, .call = call};
     ty_ladder_client client = {

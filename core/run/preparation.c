@@ -44,7 +44,7 @@ ty_location ty_preparation_locate(const ty_preparation *attempt, uint32_t storag
         break;
     case TY_STORAGE_WEIGHT:
         location.address.buffer = prepared->weight_blocks[storage->index]->memory.buffer;
-        location.address.offset += prepared->weight_offsets[storage->index];
+        location.address.offset += prepared->residents[storage->index]->offset;
         break;
     case TY_STORAGE_STATE:
         location.address.buffer = attempt->session->states[storage->index]->buffers[storage->shard];
@@ -165,7 +165,7 @@ static ty_status fill_memory(ty_preparation *attempt, ty_error *error) {
     TY_TRY(ty_weights_allocate_missing(attempt, error));
     TY_TRY(allocate_arena(attempt, error));
     TY_TRY(create_states(attempt, error));
-    TY_TRY(ty_preparation_check_links(attempt, error));
+    TY_TRY(attempt->waking ? TY_OK : ty_preparation_check_links(attempt, error));
     TY_TRY(ty_preparation_load(attempt, error));
     pin_copied_blocks(attempt);
     return TY_OK;
@@ -175,7 +175,9 @@ ty_status ty_preparation_make(ty_preparation *attempt, ty_plan *plan, ty_feedbac
                               ty_error *error) {
     ty_session *session = attempt->session;
     attempt->feedback = feedback;
-    TY_TRY(ty_prepared_create(plan, &session->pools, &attempt->prepared, error));
+    TY_TRY(ty_prepared_create(plan, &session->pools, session->selection.cancel_latency,
+                              &attempt->prepared, error));
+    attempt->prepared->revisions = ty_model_revisions(session->model);
     for (uint32_t i = 0; i < plan->place_count; i++) {
         const ty_core_device *device = plan->places[i].device;
         if (plan->places[i].used) {
@@ -183,7 +185,7 @@ ty_status ty_preparation_make(ty_preparation *attempt, ty_plan *plan, ty_feedbac
                                        ty_pools_open(&session->pools, device, error)));
         }
     }
-    attempt->retiring = ty_cache_make_room(session);
+    attempt->retiring = attempt->waking ? attempt->retiring : ty_cache_make_room(session);
     ty_weights_begin_loading(plan, &session->pools);
     ty_status status = fill_memory(attempt, error);
     ty_weights_end_loading(plan, &session->pools);
@@ -191,7 +193,7 @@ ty_status ty_preparation_make(ty_preparation *attempt, ty_plan *plan, ty_feedbac
 }
 
 static void finish(ty_preparation *attempt) {
-    ty_prepared_release(attempt->retiring);
+    ty_prepared_release(attempt->waking ? NULL : attempt->retiring);
     ty_arena_release(&attempt->arena);
     *attempt = (ty_preparation){.session = attempt->session, .call = attempt->call};
 }

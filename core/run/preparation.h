@@ -7,7 +7,8 @@
 
 typedef struct ty_preparation {
     ty_session *session;
-    const ty_call *call;
+    const ty_call *call; /* NULL when waking, since the links have been checked */
+    bool waking;         /* `retiring` is given, is of the same plan, and stays the caller's */
 
     /* The rest is zero between attempts. */
     ty_feedback *feedback;

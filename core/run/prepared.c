@@ -3,6 +3,7 @@
 #include "run/link.h"
 #include "run/weights.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 static bool allocate_tables(ty_prepared *prepared) {
@@ -18,7 +19,7 @@ static bool allocate_tables(ty_prepared *prepared) {
     size_t places = plan->place_count;
     prepared->blocks = ty_arena_allocate(arena, plan->block_count, sizeof(ty_memory));
     prepared->weight_blocks = ty_arena_allocate(arena, plan->weight_count, sizeof(void *));
-    prepared->weight_offsets = ty_arena_allocate(arena, plan->weight_count, sizeof(uint64_t));
+    prepared->residents = ty_arena_allocate(arena, plan->weight_count, sizeof(void *));
     prepared->steps = ty_arena_allocate(arena, plan->step_count, sizeof(ty_prepared_step));
     prepared->tails = ty_arena_allocate(arena, plan->step_count, sizeof(uint32_t));
     prepared->pools = ty_arena_allocate(arena, places, sizeof(void *));
@@ -116,8 +117,38 @@ static void study_blocking(ty_prepared *prepared) {
     }
 }
 
-ty_status ty_prepared_create(ty_plan *plan, const ty_pools *pools, ty_prepared **out_prepared,
-                             ty_error *error) {
+/* Puts a checkpoint wherever the longest chain of work since the last ones would exceed `latency`.
+ */
+static bool place_checkpoints(ty_prepared *prepared, double latency) {
+    const ty_plan *plan = prepared->plan;
+    double *backlogs = calloc((size_t)plan->step_count + 1, sizeof *backlogs);
+    uint32_t *latest = calloc((size_t)prepared->tail_count + 1, sizeof *latest); /* plus one */
+    for (uint32_t i = 0; i < plan->step_count && backlogs != NULL && latest != NULL; i++) {
+        const ty_step *step = &plan->steps[i];
+        ty_prepared_step *issued = &prepared->steps[i];
+        uint32_t lane = 0;
+        while (prepared->steps[prepared->tails[lane]].lane != issued->lane) {
+            lane++;
+        }
+        issued->previous = latest[lane] - 1;
+        latest[lane] = i + 1;
+        double before = issued->previous != TY_NONE ? backlogs[issued->previous] : 0;
+        for (uint32_t k = 0; k < step->wait_count; k++) {
+            before = fmax(before, backlogs[step->waits[k]]);
+        }
+        issued->checkpoint = latency > 0 && before > 0 && before + step->seconds > latency &&
+                             step->kind == TY_STEP_LAUNCH;
+        prepared->has_checkpoints |= issued->checkpoint;
+        backlogs[i] = step->seconds + (issued->checkpoint ? 0 : before);
+    }
+    bool done = backlogs != NULL && latest != NULL;
+    free(backlogs);
+    free(latest);
+    return done;
+}
+
+ty_status ty_prepared_create(ty_plan *plan, const ty_pools *pools, double cancel_latency,
+                             ty_prepared **out_prepared, ty_error *error) {
     ty_prepared *prepared = calloc(1, sizeof *prepared);
     if (prepared == NULL) {
         return ty_fail(error, TY_OUT_OF_MEMORY, "out of host memory while preparing a plan");
@@ -128,6 +159,9 @@ ty_status ty_prepared_create(ty_plan *plan, const ty_pools *pools, ty_prepared *
         allocate_tables(prepared)
             ? assign_lanes(prepared, pools, error)
             : ty_fail(error, TY_OUT_OF_MEMORY, "out of host memory while preparing a plan");
+    if (status == TY_OK && !place_checkpoints(prepared, cancel_latency)) {
+        status = ty_fail(error, TY_OUT_OF_MEMORY, "out of host memory while preparing a plan");
+    }
     if (status != TY_OK) {
         ty_prepared_release(prepared);
         return status;
@@ -159,19 +193,25 @@ void ty_prepared_release_weights(ty_prepared *prepared) {
     }
 }
 
-void ty_prepared_release(ty_prepared *prepared) {
-    if (prepared == NULL) {
-        return;
-    }
-    ty_precedent_withdraw(&prepared->precedent);
+void ty_prepared_sleep(ty_prepared *prepared) {
     for (uint32_t i = 0; prepared->steps != NULL && i < prepared->plan->step_count; i++) {
-        const ty_prepared_step *step = &prepared->steps[i];
+        ty_prepared_step *step = &prepared->steps[i];
         if (step->prepared) {
+            step->prepared = false;
             ty_driver_release_executable(step->lane->pool->driver, step->executable);
         }
     }
     ty_prepared_release_arena(prepared);
     ty_prepared_release_weights(prepared);
+    prepared->asleep = true;
+}
+
+void ty_prepared_release(ty_prepared *prepared) {
+    if (prepared == NULL) {
+        return;
+    }
+    ty_precedent_withdraw(&prepared->precedent);
+    ty_prepared_sleep(prepared);
     ty_plan_release(prepared->plan);
     ty_arena_release(&prepared->arena);
     free(prepared);

@@ -37,6 +37,10 @@ typedef struct ty_prepared_step {
     bool uses_inputs;
     bool uses_outputs;
     bool awaited; /* by another thread */
+    /* In a watched run, the host waits here for all that the step follows, and then looks at the
+       cancel flag. */
+    bool checkpoint;
+    uint32_t previous; /* on its lane; TY_NONE for the first */
     /* Of a launch, the slots after the fixed ones. Of the others, each copy's source and target. */
     uint32_t location_count;
     ty_location *locations;
@@ -71,7 +75,9 @@ typedef struct ty_prepared {
 
     ty_memory *blocks;                      /* by the plan's number; the arena's only */
     struct ty_weight_block **weight_blocks; /* by weight, each a counted reference */
-    uint64_t *weight_offsets;
+    struct ty_resident_weight **residents;  /* by weight, each in its block */
+    ty_revisions revisions;                 /* of the model, when it was prepared */
+    bool asleep;                            /* it holds nothing on any device */
 
     ty_prepared_step *steps;
     uint32_t *tails; /* the last step on each stream */
@@ -82,6 +88,7 @@ typedef struct ty_prepared {
     bool *direct_waits;
     bool blocks_caller; /* issuing it has to wait for some of its work */
     bool loses_overlap; /* one thread issuing all of it would leave a device idle */
+    bool has_checkpoints;
     bool writes_state;
     uint64_t generation; /* of the pools, when its own were last known to be open */
 
@@ -91,11 +98,12 @@ typedef struct ty_prepared {
 } ty_prepared;
 
 /* Takes a reference to the plan, and makes nothing on any device. */
-ty_status ty_prepared_create(ty_plan *plan, const ty_pools *pools, ty_prepared **out_prepared,
-                             ty_error *error);
+ty_status ty_prepared_create(ty_plan *plan, const ty_pools *pools, double cancel_latency,
+                             ty_prepared **out_prepared, ty_error *error);
 /* Of an idle plan, however far its preparation got. */
 void ty_prepared_release(ty_prepared *prepared);
-/* Parts of that, after which it cannot run. */
+/* Parts of that, after which it cannot run. The first is all but the plan. */
+void ty_prepared_sleep(ty_prepared *prepared);
 void ty_prepared_release_arena(ty_prepared *prepared);
 void ty_prepared_release_weights(ty_prepared *prepared);
 

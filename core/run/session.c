@@ -36,10 +36,13 @@ ty_status ty_session_create(ty_context *context, ty_model *model, const ty_confi
 }
 
 void ty_session_release(ty_session *session) {
-    if (session == NULL) {
+    if (session == NULL || ty_context_is_inherited(session->context)) {
         return;
     }
     ty_executor_release(&session->executor);
+    if (session->entered) {
+        ty_model_leave(session->model);
+    }
     ty_cache_clear(session);
     for (uint32_t i = 0; i < session->state_count; i++) {
         ty_tensor_release(session->states[i]);
@@ -61,11 +64,57 @@ ty_plan *ty_session_last_plan(ty_session *session) {
     return session->last_plan;
 }
 
-void ty_session_set_progress(ty_session *session, ty_progress_function progress, void *user) {
-    if (session != NULL) {
-        session->progress = progress;
-        session->progress_user = user;
+ty_status ty_session_check(const ty_session *session, ty_error *error) {
+    if (session == NULL) {
+        return ty_fail(error, TY_INVALID_ARGUMENT, "the session is NULL");
     }
+    return ty_context_check_process(session->context, error);
+}
+
+ty_status ty_session_enter(ty_session *session, ty_error *error) {
+    TY_TRY(ty_session_check(session, error));
+    if (!session->entered) {
+        ty_model_enter(session->model);
+        session->entered = true;
+    }
+    /* Nothing is pending, or no weight could have been replaced. */
+    uint64_t revision = ty_model_revisions(session->model).plans;
+    if (session->plan_revision != revision) {
+        session->plan_revision = revision;
+        ty_cache_clear(session);
+    }
+    return TY_OK;
+}
+
+ty_status ty_session_conclude(ty_session *session, ty_status status, const ty_error *failure,
+                              ty_error *error) {
+    if (session != NULL && session->entered &&
+        session->executor.ended == session->executor.started) {
+        session->entered = false;
+        ty_model_leave(session->model);
+    }
+    return ty_hand_over(status, failure, error);
+}
+
+ty_status ty_session_set_progress(ty_session *session, ty_progress_function progress, void *user,
+                                  ty_error *error) {
+    ty_error failure = {0};
+    ty_status status = ty_session_settle(session, &failure);
+    if (status == TY_OK) {
+        session->executor.watch.progress = progress;
+        session->executor.watch.user = user;
+    }
+    return ty_session_conclude(session, status, &failure, error);
+}
+
+ty_status ty_session_set_cancel_flag(ty_session *session, const volatile int32_t *flag,
+                                     ty_error *error) {
+    ty_error failure = {0};
+    ty_status status = ty_session_settle(session, &failure);
+    if (status == TY_OK) {
+        session->executor.watch.cancel_flag = flag;
+    }
+    return ty_session_conclude(session, status, &failure, error);
 }
 
 /* ---- Lost devices ---- */
@@ -105,7 +154,12 @@ static void deselect(ty_session *session, const ty_core_device *device) {
 }
 
 static void forget_device(ty_session *session, const ty_core_device *device) {
-    while (ty_cache_evict(session, device)) {
+    for (ty_prepared **link = &session->cache; *link != NULL;) {
+        if (ty_prepared_uses(*link, device)) {
+            ty_cache_drop(link);
+        } else {
+            link = &(*link)->next;
+        }
     }
     for (uint32_t i = 0; i < session->state_count; i++) {
         if (lies_on(session->states[i], device)) {
@@ -120,9 +174,7 @@ static void forget_device(ty_session *session, const ty_core_device *device) {
 }
 
 ty_status ty_session_settle(ty_session *session, ty_error *error) {
-    if (session == NULL) {
-        return ty_fail(error, TY_INVALID_ARGUMENT, "the session is NULL");
-    }
+    TY_TRY(ty_session_check(session, error));
     TY_TRY(ty_executor_drain(&session->executor, error));
     session->executor.recovered = false;
     for (uint32_t i = 0; i < session->pools.count; i++) {
@@ -142,6 +194,10 @@ ty_status ty_session_settle(ty_session *session, ty_error *error) {
 static ty_status zero_state(ty_session *session, ty_error *error) {
     for (uint32_t i = 0; i < session->state_count; i++) {
         ty_tensor *state = session->states[i];
+        if (state != NULL && state->owned != NULL) {
+            memset(state->owned, 0, (size_t)state->bytes);
+            continue;
+        }
         for (uint32_t shard = 0; state != NULL && shard < state->layout.shard_count; shard++) {
             const ty_core_device *device = state->layout.shards[shard].device;
             TY_TRY(ty_pools_open(&session->pools, device, error));
@@ -161,17 +217,17 @@ ty_status ty_session_reset_state(ty_session *session, ty_error *error) {
         ty_pools_close_if_failed(&session->pools);
         session->executor.state_spoiled = status != TY_OK;
     }
-    return ty_hand_over(status, &failure, error);
+    return ty_session_conclude(session, status, &failure, error);
 }
 
 ty_status ty_session_trim(ty_session *session, ty_error *error) {
     ty_error failure = {0};
     ty_status status = ty_session_settle(session, &failure);
-    if (session != NULL) {
+    if (ty_session_check(session, NULL) == TY_OK) {
         ty_cache_clear(session);
         ty_pools_close(&session->pools);
     }
-    return ty_hand_over(status, &failure, error);
+    return ty_session_conclude(session, status, &failure, error);
 }
 
 /* ---- Tracing ---- */
@@ -186,7 +242,7 @@ ty_status ty_session_trace_begin(ty_session *session, ty_error *error) {
         trace->origin = ty_now();
         ty_pools_keep_times(&session->pools, true);
     }
-    return ty_hand_over(status, &failure, error);
+    return ty_session_conclude(session, status, &failure, error);
 }
 
 ty_status ty_session_trace_end(ty_session *session, char **out_json, ty_error *error) {
@@ -197,6 +253,7 @@ ty_status ty_session_trace_end(ty_session *session, char **out_json, ty_error *e
         return ty_fail(error, TY_INVALID_ARGUMENT,
                        "ending a trace needs a session that began one, and somewhere to put it");
     }
+    TY_TRY(ty_session_check(session, error));
     ty_error failure = {0};
     ty_status status = ty_session_settle(session, &failure);
     if (status == TY_OK) {
@@ -204,5 +261,5 @@ ty_status ty_session_trace_end(ty_session *session, char **out_json, ty_error *e
     }
     ty_pools_keep_times(&session->pools, false);
     ty_trace_release(&session->executor.trace);
-    return ty_hand_over(status, &failure, error);
+    return ty_session_conclude(session, status, &failure, error);
 }

@@ -19,12 +19,19 @@ struct ty_session {
     ty_tensor **states; /* by the model's number; NULL where no plan has used it yet */
     uint32_t state_count;
 
-    ty_progress_function progress;
-    void *progress_user;
+    uint64_t plan_revision; /* of the model, for which its plans were made */
+    bool entered;           /* it has entered its model: it is in a call, or has pending runs */
 };
 
+/* Begins a public call that may plan, load or run. A NULL or inherited session is an error. */
+ty_status ty_session_enter(ty_session *session, ty_error *error);
+/* Ends any public call that worked with an error record of its own. */
+ty_status ty_session_conclude(ty_session *session, ty_status status, const ty_error *failure,
+                              ty_error *error);
+ty_status ty_session_check(const ty_session *session, ty_error *error);
+
 /* Waits for the pending runs, and forgets lost devices along with the plans and state on them.
-   A NULL session is an error. */
+   A NULL or inherited session is an error. */
 ty_status ty_session_settle(ty_session *session, ty_error *error);
 
 /* ---- cache.c. Nothing is pending when a plan leaves the cache. ---- */
@@ -37,9 +44,26 @@ ty_prepared *ty_cache_find(ty_session *session, const ty_call *call, ty_key shap
 void ty_cache_insert(ty_session *session, ty_prepared *prepared, const ty_call *call);
 /* Takes out the plan used longest ago, if there is no room for another. */
 ty_prepared *ty_cache_make_room(ty_session *session);
-/* Releases the plan used longest ago among those that use a device. False if there is none. */
+/* Puts a prepared plan at `link`, to answer to what `old` did, and releases that. */
+void ty_cache_replace(ty_session *session, ty_prepared **link, ty_prepared *old,
+                      ty_prepared *prepared);
+void ty_cache_drop(ty_prepared **link);
+/* Puts to sleep the plan used longest ago among those that hold a device. False if there is none.
+ */
 bool ty_cache_evict(ty_session *session, const ty_core_device *device);
 void ty_cache_clear(ty_session *session);
+
+/* ---- suspend.c. Nothing is pending, and the session has entered its model. ---- */
+
+static inline bool ty_session_is_ready(const ty_session *session, const ty_prepared *prepared) {
+    return !prepared->asleep &&
+           prepared->revisions.weights == ty_model_revisions(session->model).weights;
+}
+
+/* Prepares a cached plan again, because it is asleep or its weights were replaced. It keeps its
+   place in the cache, and is asleep after a failure. */
+ty_status ty_session_wake(ty_session *session, ty_prepared **link, ty_error *error);
+ty_status ty_session_restore_state(ty_session *session, ty_error *error);
 
 /* ---- planning.c ---- */
 

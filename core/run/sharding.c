@@ -108,6 +108,7 @@ static ty_status cut_shards(cutting *cut, const ty_context *context, const ty_sh
                        "a tensor on devices needs a context, and a sharding with its struct_size "
                        "and at least one device");
     }
+    TY_TRY(ty_context_check_process(context, error));
     ty_core_device *device = NULL;
     if (sharding->shard_count == 1) {
         TY_TRY(find_place(context, sharding->devices[0], &device, error));

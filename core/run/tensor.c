@@ -16,7 +16,12 @@ ty_key ty_type_key(ty_dtype dtype, uint32_t rank, const int64_t *shape) {
 
 static ty_key place_key(const ty_layout *layout) {
     ty_key key = {0};
-    if (layout->shard_count == 1 && layout->shards[0].device == NULL) {
+    if (layout->window != NULL) {
+        ty_key_add(&key, layout->window->dtype);
+        ty_key_add(&key, (uint64_t)layout->window->offset);
+        ty_key_add_bytes(&key, layout->window->shape, sizeof layout->window->shape);
+        ty_key_add_bytes(&key, layout->window->strides, sizeof layout->window->strides);
+    } else if (layout->shard_count == 1 && layout->shards[0].device == NULL) {
         return key;
     }
     ty_key_add(&key, layout->axis);
@@ -74,7 +79,9 @@ ty_status ty_tensor_describe(ty_context *context, ty_dtype dtype, uint32_t rank,
         layout = &host_layout;
     }
     size_t count = layout->shard_count;
-    ty_tensor *tensor = calloc(1, sizeof *tensor + count * (sizeof(ty_shard) + sizeof(void *)));
+    size_t window_bytes = layout->window != NULL ? sizeof *layout->window : 0;
+    ty_tensor *tensor =
+        calloc(1, sizeof *tensor + window_bytes + count * (sizeof(ty_shard) + sizeof(void *)));
     if (tensor == NULL) {
         return ty_fail(error, TY_OUT_OF_MEMORY, "out of host memory for a tensor");
     }
@@ -87,13 +94,16 @@ ty_status ty_tensor_describe(ty_context *context, ty_dtype dtype, uint32_t rank,
         tensor->shape[axis] = shape[axis];
     }
     tensor->bytes = bytes;
-    tensor->layout = (ty_layout){layout->axis, layout->shard_count, shards};
+    tensor->layout = (ty_layout){layout->axis, layout->shard_count, shards, NULL};
     if (count == 1) {
         tensor->layout.axis = 0;
         shards[0].begin = 0;
         shards[0].end = rank != 0 ? shape[0] : 1;
     }
     tensor->buffers = (ty_buffer **)(shards + count);
+    if (layout->window != NULL) {
+        tensor->layout.window = memcpy(tensor->buffers + count, layout->window, window_bytes);
+    }
     tensor->type_key = ty_type_key(dtype, rank, tensor->shape);
     tensor->place_key = place_key(&tensor->layout);
     tensor->context = context;
@@ -123,46 +133,67 @@ ty_status ty_tensor_create(ty_dtype dtype, uint32_t rank, const int64_t *shape,
     return TY_OK;
 }
 
-ty_status ty_tensor_borrow(ty_dtype dtype, uint32_t rank, const int64_t *shape, void *data,
-                           ty_tensor **out_tensor, ty_error *error) {
-    TY_TRY(ty_tensor_clear_result(out_tensor, error));
-    uint64_t bytes = 0;
-    TY_TRY(ty_tensor_measure(dtype, rank, shape, &bytes, error));
-    if (data == NULL && bytes != 0) {
-        return ty_fail(error, TY_INVALID_ARGUMENT, "the memory to borrow is NULL");
-    }
-    uint32_t alignment = ty_dtype_lookup(dtype)->block_bytes;
-    if (ty_dtype_is_quantised(dtype)) {
-        alignment = sizeof(uint16_t);
-    } else if (dtype == TY_C64) {
-        alignment = sizeof(float);
-    }
-    if ((uintptr_t)data % alignment != 0) {
-        return ty_fail(error, TY_INVALID_ARGUMENT,
-                       "memory borrowed for %s must be aligned to %u bytes, and %p is not",
-                       ty_dtype_lookup(dtype)->name, alignment, data);
-    }
-    TY_TRY(ty_tensor_describe(NULL, dtype, rank, shape, NULL, out_tensor, error));
-    (*out_tensor)->buffers[0] = data;
-    return TY_OK;
-}
-
 void ty_tensor_release(ty_tensor *tensor) {
-    if (tensor == NULL || atomic_fetch_sub(&tensor->references, 1) != 1) {
+    if (tensor == NULL || ty_context_is_inherited(tensor->context) ||
+        atomic_fetch_sub(&tensor->references, 1) != 1) {
         return;
     }
     if (tensor->context != NULL) {
         for (uint32_t i = 0; i < tensor->layout.shard_count; i++) {
-            ty_driver_release(ty_driver_of(tensor->layout.shards[i].device), tensor->buffers[i],
-                              ty_tensor_shard_bytes(tensor, i));
+            ty_driver *driver = ty_driver_of(tensor->layout.shards[i].device);
+            if (tensor->borrowed) {
+                ty_driver_let_go(driver, tensor->buffers[i]);
+            } else {
+                ty_driver_release(driver, tensor->buffers[i], ty_tensor_shard_bytes(tensor, i));
+            }
         }
         ty_context_release(tensor->context);
+    }
+    if (tensor->release != NULL) {
+        tensor->release(tensor->user);
     }
     free(tensor->owned);
     free(tensor);
 }
 
+ty_operand ty_tensor_window(const ty_tensor *tensor) {
+    return tensor->layout.window != NULL
+               ? *tensor->layout.window
+               : ty_operand_dense(tensor->dtype, tensor->rank, tensor->shape);
+}
+
+ty_status ty_tensor_check_writable(const ty_tensor *tensor, ty_error *error) {
+    if (tensor->read_only) {
+        return ty_fail(error, TY_INVALID_ARGUMENT, "the tensor is read-only");
+    }
+    const ty_operand *window = tensor->layout.window;
+    if (window == NULL) {
+        return TY_OK;
+    }
+    uint32_t axes[TY_MAX_RANK];
+    ty_operand_order(window, axes);
+    int64_t reach = 0;
+    for (uint32_t i = window->rank; i-- > 0;) {
+        int64_t steps = window->shape[axes[i]] - 1;
+        if (steps > 0 && window->strides[axes[i]] <= reach) {
+            return ty_fail(error, TY_INVALID_ARGUMENT,
+                           "a tensor of shape %s with the strides %s cannot be written: they must "
+                           "be positive, and keep its elements apart",
+                           ty_shape_text(window->rank, window->shape).text,
+                           ty_shape_text(window->rank, window->strides).text);
+        }
+        reach += steps * window->strides[axes[i]];
+    }
+    return TY_OK;
+}
+
 uint64_t ty_tensor_shard_bytes(const ty_tensor *tensor, uint32_t shard) {
+    if (tensor->layout.window != NULL) {
+        int64_t begin = 0;
+        int64_t end = 0;
+        ty_operand_range(tensor->layout.window, &begin, &end);
+        return (uint64_t)ty_dtype_bytes(tensor->dtype, end);
+    }
     if (tensor->layout.shard_count == 1) {
         return tensor->bytes;
     }
@@ -174,14 +205,32 @@ uint64_t ty_tensor_shard_bytes(const ty_tensor *tensor, uint32_t shard) {
     return (uint64_t)ty_dtype_bytes(tensor->dtype, elements);
 }
 
+/* The addresses that a tensor's elements lie between, where the caller can know them. */
+typedef struct extent {
+    const ty_core_device *device; /* NULL for host memory */
+    uint64_t begin;
+    uint64_t end; /* 0 if they are not known */
+} extent;
+
+static extent extent_of(const ty_tensor *tensor) {
+    if (!tensor->borrowed) {
+        uint64_t begin = (uintptr_t)ty_tensor_data(tensor);
+        return (extent){NULL, begin, begin != 0 ? begin + tensor->bytes : 0};
+    }
+    uint64_t end = tensor->address + ty_tensor_shard_bytes(tensor, 0);
+    const ty_operand *window = tensor->layout.window;
+    return (extent){tensor->layout.shards[0].device,
+                    end - (window != NULL ? ty_operand_span(window) : tensor->bytes), end};
+}
+
 bool ty_tensors_overlap(const ty_tensor *a, const ty_tensor *b) {
     if (a->bytes == 0 || b->bytes == 0) {
         return false;
     }
-    uintptr_t first = (uintptr_t)ty_tensor_data(a);
-    uintptr_t second = (uintptr_t)ty_tensor_data(b);
+    extent first = extent_of(a);
+    extent second = extent_of(b);
     return a == b ||
-           (first != 0 && second != 0 && first < second + b->bytes && second < first + a->bytes);
+           (first.device == second.device && first.begin < second.end && second.begin < first.end);
 }
 
 ty_dtype ty_tensor_dtype(const ty_tensor *tensor) {
@@ -201,7 +250,7 @@ uint64_t ty_tensor_bytes(const ty_tensor *tensor) {
 }
 
 void *ty_tensor_data(const ty_tensor *tensor) {
-    if (tensor == NULL || tensor->layout.shard_count != 1) {
+    if (tensor == NULL || tensor->layout.shard_count != 1 || tensor->layout.window != NULL) {
         return NULL;
     }
     const ty_core_device *device = tensor->layout.shards[0].device;

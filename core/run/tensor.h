@@ -22,7 +22,13 @@ struct ty_tensor {
     /* For each shard; NULL where it is empty or has no memory yet. Without a context, it is the
        caller's memory or lies in `owned`. */
     ty_buffer **buffers;
-    void *owned;
+    void *owned; /* for state, its contents while it is away from its devices */
+
+    bool borrowed;
+    bool read_only;
+    uint64_t address; /* of a borrowed one: where its buffer starts, on the host or natively */
+    void (*release)(void *user);
+    void *user;
 };
 
 static inline void ty_tensor_retain(ty_tensor *tensor) {
@@ -45,6 +51,11 @@ ty_status ty_tensor_measure(ty_dtype dtype, uint32_t rank, const int64_t *shape,
 ty_status ty_tensor_describe(ty_context *context, ty_dtype dtype, uint32_t rank,
                              const int64_t *shape, const ty_layout *layout, ty_tensor **out_tensor,
                              ty_error *error);
+/* Its elements in its buffer, if it has only one. */
+ty_operand ty_tensor_window(const ty_tensor *tensor);
+/* Whether a run may write it: it is not read-only, and its elements lie apart, at rising strides.
+ */
+ty_status ty_tensor_check_writable(const ty_tensor *tensor, ty_error *error);
 uint64_t ty_tensor_shard_bytes(const ty_tensor *tensor, uint32_t shard);
 /* Whether writing one could change the other. */
 bool ty_tensors_overlap(const ty_tensor *a, const ty_tensor *b);

@@ -90,6 +90,38 @@ static ty_status copy_shard(const ty_tensor *tensor, uint32_t shard, char *whole
     return status;
 }
 
+/* On a device, by way of a host copy of all that it spans. */
+static ty_status copy_strided(const ty_tensor *tensor, void *data, uint32_t direction,
+                              ty_error *error) {
+    ty_driver *driver = ty_driver_of(tensor->layout.shards[0].device);
+    ty_operand window = *tensor->layout.window;
+    ty_operand dense = ty_operand_dense(tensor->dtype, tensor->rank, tensor->shape);
+    uint64_t span = ty_operand_span(&window);
+    ty_address start = {tensor->buffers[0], ty_tensor_shard_bytes(tensor, 0) - span};
+    window.offset -= (int64_t)start.offset / ty_dtype_bytes(tensor->dtype, 1);
+    void *memory = driver->host_memory ? ty_address_pointer(start) : malloc((size_t)span);
+    if (memory == NULL) {
+        return ty_fail(error, TY_OUT_OF_MEMORY, "out of host memory while copying a tensor");
+    }
+    ty_queue *queue = NULL;
+    ty_status status = driver->host_memory ? TY_OK : ty_queue_create(driver, &queue, error);
+    if (queue != NULL) {
+        status = ty_queue_copy_now(queue, TY_COPY_TO_HOST, memory, start, span, error);
+    }
+    if (status == TY_OK && direction == TY_COPY_TO_HOST) {
+        ty_operand_copy(&dense, data, &window, memory);
+    } else if (status == TY_OK) {
+        ty_operand_copy(&window, memory, &dense, data);
+        status =
+            queue != NULL ? ty_queue_copy_now(queue, direction, memory, start, span, error) : TY_OK;
+    }
+    ty_queue_release(queue);
+    if (!driver->host_memory) {
+        free(memory);
+    }
+    return status;
+}
+
 static ty_status copy_tensor(const ty_tensor *tensor, void *data, uint64_t bytes,
                              uint32_t direction, ty_error *error) {
     if (tensor == NULL || (data == NULL && bytes != 0)) {
@@ -103,11 +135,14 @@ static ty_status copy_tensor(const ty_tensor *tensor, void *data, uint64_t bytes
                        ty_dtype_lookup(tensor->dtype)->name,
                        ty_shape_text(tensor->rank, tensor->shape).text, tensor->bytes, bytes);
     }
+    TY_TRY(ty_context_check_process(tensor->context, error));
+    TY_TRY(direction == TY_COPY_TO_DEVICE ? ty_tensor_check_writable(tensor, error) : TY_OK);
     ty_error failure;
     failure.message[0] = '\0';
     ty_status status = TY_OK;
     for (uint32_t i = 0; i < tensor->layout.shard_count && bytes != 0 && status == TY_OK; i++) {
-        status = copy_shard(tensor, i, data, direction, &failure);
+        status = tensor->layout.window != NULL ? copy_strided(tensor, data, direction, &failure)
+                                               : copy_shard(tensor, i, data, direction, &failure);
     }
     return ty_hand_over(status, &failure, error);
 }

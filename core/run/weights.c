@@ -74,7 +74,7 @@ void ty_weights_end_loading(const ty_plan *plan, const ty_pools *pools) {
 
 typedef struct resident {
     ty_weight_block *block;
-    uint64_t offset;
+    ty_resident_weight *weight;
 } resident;
 
 /* The store's lock is held. */
@@ -94,7 +94,7 @@ static bool claim_on_place(ty_preparation *attempt, uint32_t place, const ty_sha
                 !ty_table_set(&numbers, &attempt->arena, block->weights[i].key, count)) {
                 return false;
             }
-            residents[count++] = (resident){block, block->weights[i].offset};
+            residents[count++] = (resident){block, &block->weights[i]};
         }
     }
     for (uint32_t i = 0; i < plan->weight_count && residents != NULL; i++) {
@@ -104,7 +104,7 @@ static bool claim_on_place(ty_preparation *attempt, uint32_t place, const ty_sha
         if (found != TY_NONE) {
             residents[found].block->references++;
             prepared->weight_blocks[i] = residents[found].block;
-            prepared->weight_offsets[i] = residents[found].offset;
+            prepared->residents[i] = residents[found].weight;
         }
     }
     return true;
@@ -197,10 +197,10 @@ static ty_status create_block(ty_preparation *attempt, ty_driver *driver, const 
     for (uint32_t i = 0; i < missing->count; i++) {
         if (missing->blocks[i] == number) {
             uint32_t weight = missing->weights[i];
-            block->weights[block->weight_count++] =
-                (ty_resident_weight){store_key(prepared->plan, weight), missing->offsets[i]};
+            prepared->residents[weight] = &block->weights[block->weight_count++];
+            *prepared->residents[weight] =
+                (ty_resident_weight){store_key(prepared->plan, weight), missing->offsets[i], 0};
             prepared->weight_blocks[weight] = block;
-            prepared->weight_offsets[weight] = missing->offsets[i];
         }
     }
     pthread_mutex_lock(&driver->shared.lock);

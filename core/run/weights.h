@@ -8,6 +8,7 @@
 typedef struct ty_resident_weight {
     ty_key key;
     uint64_t offset;
+    uint64_t revision; /* of the model, when it was loaded; under the store's `loading` */
 } ty_resident_weight;
 
 typedef struct ty_weight_block {

@@ -87,15 +87,15 @@ double console_seconds(void) {
     return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
 }
 
-void console_progress(void *user, uint64_t done_bytes, uint64_t total_bytes) {
+void console_progress(const char *title, uint64_t done, uint64_t total) {
     static double next_time;
-    if (done_bytes >= total_bytes) {
+    if (done >= total) {
         end_progress();
     } else if (console_seconds() >= next_time && isatty(STDERR_FILENO)) {
         next_time = console_seconds() + 0.1;
         atomic_store(&progress_shown, true);
-        (void)fprintf(stderr, "%s%s: %.0f%%", erase_line, (const char *)user,
-                      100 * (double)done_bytes / (double)total_bytes);
+        (void)fprintf(stderr, "%s%s: %.0f%%", erase_line, title,
+                      100 * (double)done / (double)total);
     }
 }
 

@@ -12,8 +12,8 @@ void console_note(const char *format, ...) PRINTF_LIKE(1);
 void console_warn(const char *format, ...) PRINTF_LIKE(1);
 /* A ty_log_function, whose `user` points to a bool: whether to show more than warnings. */
 void console_log(void *user, ty_log_level level, const char *message);
-/* A ty_progress_function, whose `user` names the work. It shows nothing without a terminal. */
-void console_progress(void *user, uint64_t done_bytes, uint64_t total_bytes);
+/* It shows nothing without a terminal. */
+void console_progress(const char *title, uint64_t done, uint64_t total);
 double console_seconds(void);
 
 enum { EXIT_SIGNAL_BASE = 128 };

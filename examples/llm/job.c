@@ -129,6 +129,13 @@ static ty_status load_step(job *task, step kind, ty_error *error) {
     return status;
 }
 
+static void show_loading(void *user, ty_stage stage, uint64_t done, uint64_t total) {
+    (void)user;
+    if (stage == TY_STAGE_LOADING) {
+        console_progress("Loading weights", done, total);
+    }
+}
+
 ty_status job_load(job *task, int64_t length, int64_t batch, const step *steps, size_t step_count,
                    ty_error *error) {
     capacity room;
@@ -141,7 +148,7 @@ ty_status job_load(job *task, int64_t length, int64_t batch, const step *steps, 
         return TY_OK;
     }
     double start = console_seconds();
-    ty_session_set_progress(task->runner.session, console_progress, "Loading weights");
+    TRY(ty_session_set_progress(task->runner.session, show_loading, NULL, error));
     for (size_t i = 0; i < step_count; i++) {
         TRY(load_step(task, steps[i], error));
     }

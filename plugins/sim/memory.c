@@ -58,7 +58,7 @@ static ty_status add_buffer(ty_device *device, uint64_t bytes, sim_buffer **out_
         return ty_fail(error, TY_OUT_OF_MEMORY, "out of host memory to simulate a buffer of %s",
                        ty_bytes_text(bytes).text);
     }
-    *buffer = (sim_buffer){++plugin->last_serial, device, bytes, 1, data};
+    *buffer = (sim_buffer){++plugin->last_serial, device, bytes, 1, data, false};
     plugin->buffers[plugin->buffer_count++] = buffer;
     sim_counters *counters = &device->counters;
     counters->buffers++;
@@ -84,6 +84,28 @@ ty_status sim_allocate(ty_device *device, uint64_t bytes, ty_buffer **out_buffer
         /* NOLINTNEXTLINE(performance-no-int-to-ptr): the handle is never followed. */
         *out_buffer = (ty_buffer *)buffer->serial;
     }
+    return status;
+}
+
+ty_status sim_borrow(ty_device *device, uint64_t address, uint64_t bytes, ty_buffer **out_buffer,
+                     ty_error *error) {
+    ty_plugin *plugin = device->plugin;
+    ty_status status = TY_OK;
+    sim_lock(device);
+    sim_buffer *buffer = NULL;
+    if (address % device->settings.description.alignment != 0) {
+        status = sim_refuse(device, error, TY_INVALID_ARGUMENT, "borrowed memory is not aligned");
+    } else if (!make_room_in_table(plugin) || (buffer = malloc(sizeof *buffer)) == NULL) {
+        status = ty_fail(error, TY_OUT_OF_MEMORY, "out of host memory for a buffer");
+    } else {
+        /* NOLINTBEGIN(performance-no-int-to-ptr): one is an address, and the other a handle. */
+        *buffer = (sim_buffer){++plugin->last_serial, device, bytes, 1, (char *)address, true};
+        *out_buffer = (ty_buffer *)buffer->serial;
+        /* NOLINTEND(performance-no-int-to-ptr) */
+        plugin->buffers[plugin->buffer_count++] = buffer;
+        device->counters.buffers++;
+    }
+    sim_unlock(device);
     return status;
 }
 
@@ -130,7 +152,7 @@ ty_status sim_buffer_find(ty_device *device, ty_address address, uint64_t bytes,
 
 void sim_buffer_unreference(sim_buffer *buffer) {
     if (--buffer->references == 0) {
-        free(buffer->data);
+        free(buffer->borrowed ? NULL : buffer->data);
         free(buffer);
     }
 }
@@ -149,7 +171,7 @@ void sim_release(ty_device *device, ty_buffer *handle) {
         memmove(&plugin->buffers[position], &plugin->buffers[position + 1],
                 (plugin->buffer_count - position) * sizeof *plugin->buffers);
         device->counters.buffers--;
-        device->counters.bytes -= buffer->bytes;
+        device->counters.bytes -= buffer->borrowed ? 0 : buffer->bytes;
         sim_buffer_unreference(buffer);
     }
     sim_unlock(device);

@@ -116,9 +116,10 @@ static const void *sim_extension(ty_plugin *plugin, const char *name, uint32_t v
                                                    .supports = sim_exchange_supports,
                                                    .exchange = sim_exchange};
     static const ty_offered_extension extensions[] = {
-        {TY_EXTENSION_PACKING, &packing},   {TY_EXTENSION_PEER, &peer},
-        {TY_EXTENSION_PINNING, &pinning},   {TY_EXTENSION_TIMESTAMPS, &timestamps},
-        {TY_EXTENSION_COUNTERS, &counters}, {TY_EXTENSION_EXCHANGE, &exchange},
+        {TY_EXTENSION_PACKING, &packing},     {TY_EXTENSION_PEER, &peer},
+        {TY_EXTENSION_PINNING, &pinning},     {TY_EXTENSION_TIMESTAMPS, &timestamps},
+        {TY_EXTENSION_COUNTERS, &counters},   {TY_EXTENSION_EXCHANGE, &exchange},
+        {TY_EXTENSION_INTEROP, &sim_interop},
     };
     (void)plugin;
     return ty_find_extension(extensions, TY_COUNT(extensions), name, version);

@@ -7,6 +7,7 @@
 
 #include <pthread.h>
 #include <tensoryard/exchange.h>
+#include <tensoryard/interop.h>
 #include <tensoryard/op_rules.h>
 #include <tensoryard/plugin_kit.h>
 
@@ -163,9 +164,12 @@ typedef struct sim_buffer {
     uint64_t bytes;
     uint64_t references; /* its handle's, and one for each use by pending work */
     char *data;
+    bool borrowed;
 } sim_buffer;
 
 ty_status sim_allocate(ty_device *device, uint64_t bytes, ty_buffer **out_buffer, ty_error *error);
+ty_status sim_borrow(ty_device *device, uint64_t address, uint64_t bytes, ty_buffer **out_buffer,
+                     ty_error *error);
 void sim_release(ty_device *device, ty_buffer *handle);
 ty_status sim_pin(ty_device *device, void *host, uint64_t bytes, ty_error *error);
 void sim_unpin(ty_device *device, void *host);
@@ -201,7 +205,9 @@ typedef enum sim_work_kind {
     SIM_WORK_LAUNCH,
     SIM_WORK_COPY,
     SIM_WORK_WAIT,
-    SIM_WORK_EXCHANGE
+    SIM_WORK_EXCHANGE,
+    SIM_WORK_AWAIT_NATIVE,
+    SIM_WORK_SIGNAL_NATIVE
 } sim_work_kind;
 
 /* One allocation, with its arrays. It holds a reference to everything that it points to. */
@@ -254,8 +260,8 @@ ty_status sim_stream_sync(ty_stream *stream, uint64_t ticket, uint64_t timeout, 
 ty_status sim_times_enable(ty_stream *stream, uint32_t enabled, ty_error *error);
 ty_status sim_times_read(ty_stream *stream, uint64_t ticket, uint64_t *out_begin, uint64_t *out_end,
                          ty_error *error);
-/* These four need the lock. The stream takes over the work, once it has room. A wait has no
-   ticket. */
+/* These four need the lock. The stream takes over the work, once it has room. A wait for a
+   stream has no ticket, and nor has a signal. */
 ty_status sim_stream_make_room(ty_stream *stream, ty_error *error);
 void sim_stream_enqueue(ty_stream *stream, sim_work *work, uint64_t *out_ticket);
 void sim_stream_inherit_failure(ty_stream *stream, const ty_device *origin,
@@ -270,13 +276,19 @@ ty_status sim_copy_peer(ty_stream *stream, const ty_address *target, ty_device *
                         ty_error *error);
 ty_status sim_stream_wait(ty_stream *stream, ty_stream *other, uint64_t ticket, ty_error *error);
 sim_work *sim_work_create(sim_work_kind kind, size_t buffer_count, size_t scalar_count);
-/* Runs any work but a wait, without the lock. */
+/* Needs the lock, and gives it up. Hands the work to the stream if `status` is TY_OK, and otherwise
+   releases it. */
+ty_status sim_work_conclude(ty_stream *stream, sim_work *work, ty_status status,
+                            uint64_t *out_ticket, ty_error *error);
+/* Runs any work that has a ticket, without the lock. */
 ty_status sim_work_run(const ty_device *device, const sim_work *work, ty_error *error);
 /* These two need the lock. */
 ty_status sim_accept_peer_copy(sim_work *work, ty_device *device, ty_address target,
                                ty_device *source_device, ty_address source, uint64_t bytes,
                                ty_error *error);
 void sim_work_release(sim_work *work);
+
+extern const ty_interop_extension sim_interop;
 
 /* ---- Exchanges ---- */
 

@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <semaphore.h>
 #include <stdlib.h>
 #include <tensoryard/system.h>
 
@@ -86,6 +87,8 @@ static void *stream_main(void *argument) {
         stream->first = work->next;
         if (work->kind == SIM_WORK_WAIT) {
             await_other(stream, work);
+        } else if (work->kind == SIM_WORK_SIGNAL_NATIVE) {
+            sem_post(work->target);
         } else {
             if (work->meeting != NULL) {
                 sim_meet(stream, work->meeting);
@@ -176,7 +179,7 @@ ty_status sim_stream_make_room(ty_stream *stream, ty_error *error) {
 }
 
 void sim_stream_enqueue(ty_stream *stream, sim_work *work, uint64_t *out_ticket) {
-    if (work->kind != SIM_WORK_WAIT) {
+    if (work->kind != SIM_WORK_WAIT && work->kind != SIM_WORK_SIGNAL_NATIVE) {
         *out_ticket = ++stream->issued;
     }
     *(stream->first != NULL ? &stream->last->next : &stream->first) = work;

@@ -2,6 +2,7 @@
 #include "sim.h"
 
 #include <inttypes.h>
+#include <semaphore.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -53,9 +54,8 @@ static ty_status no_memory(ty_error *error) {
     return ty_fail(error, TY_OUT_OF_MEMORY, "out of host memory for a stream's work");
 }
 
-/* Hands accepted work to the stream, or else releases it, and gives up the lock. */
-static ty_status conclude(ty_stream *stream, sim_work *work, ty_status status, uint64_t *out_ticket,
-                          ty_error *error) {
+ty_status sim_work_conclude(ty_stream *stream, sim_work *work, ty_status status,
+                            uint64_t *out_ticket, ty_error *error) {
     if (status == TY_OK) {
         status = sim_stream_make_room(stream, error);
     }
@@ -102,7 +102,7 @@ ty_status sim_submit(ty_stream *stream, ty_executable *executable, const ty_subm
     ty_status status = work != NULL
                            ? accept_launch(work, stream->device, executable, submission, error)
                            : no_memory(error);
-    return conclude(stream, work, status, out_ticket, error);
+    return sim_work_conclude(stream, work, status, out_ticket, error);
 }
 
 /* A fault strikes half-way, so that it leaves work half done. */
@@ -142,6 +142,8 @@ ty_status sim_work_run(const ty_device *device, const sim_work *work, ty_error *
         log_work(device, work, "ends");
         return status;
     }
+    while (work->kind == SIM_WORK_AWAIT_NATIVE && sem_wait(work->target) != 0) {
+    }
     for (const sim_work *copy = work->copies; copy != NULL; copy = copy->next) {
         TY_TRY(sim_work_run(device, copy, error));
     }
@@ -179,7 +181,7 @@ ty_status sim_copy(ty_stream *stream, const ty_copy *copy, uint64_t *out_ticket,
     sim_lock(stream->device);
     ty_status status =
         work != NULL ? accept_copy(work, stream->device, copy, error) : no_memory(error);
-    return conclude(stream, work, status, out_ticket, error);
+    return sim_work_conclude(stream, work, status, out_ticket, error);
 }
 
 ty_status sim_accept_peer_copy(sim_work *work, ty_device *device, ty_address target,
@@ -211,7 +213,7 @@ ty_status sim_copy_peer(ty_stream *stream, const ty_address *target, ty_device *
     ty_status status = work != NULL ? sim_accept_peer_copy(work, stream->device, *target,
                                                            source_device, *source, bytes, error)
                                     : no_memory(error);
-    return conclude(stream, work, status, out_ticket, error);
+    return sim_work_conclude(stream, work, status, out_ticket, error);
 }
 
 static ty_status accept_wait(sim_work *work, ty_device *device, ty_stream *other, uint64_t ticket,
@@ -235,5 +237,5 @@ ty_status sim_stream_wait(ty_stream *stream, ty_stream *other, uint64_t ticket, 
     sim_lock(stream->device);
     ty_status status =
         work != NULL ? accept_wait(work, stream->device, other, ticket, error) : no_memory(error);
-    return conclude(stream, work, status, NULL, error);
+    return sim_work_conclude(stream, work, status, NULL, error);
 }

@@ -6,10 +6,10 @@ target_compile_definitions(
   run-rig PRIVATE PLUGIN_FOLDER="${PROJECT_BINARY_DIR}/${TENSORYARD_PLUGIN_DIR}")
 add_dependencies(run-rig tensoryard-sim tensoryard-cpu)
 
-foreach(name tensors calls memory state)
+foreach(name tensors calls memory state borrowing replacing turns fork)
   tensoryard_add_suite(run-${name} SOURCES ${name}.c LIBRARIES run-rig tensoryard)
 endforeach()
-foreach(name overlap faults)
+foreach(name overlap faults cancel streams)
   tensoryard_add_suite(run-${name} SOURCES ${name}.c LIBRARIES run-rig tensoryard LABELS threads)
 endforeach()
 tensoryard_add_suite(run-large SOURCES large.c LIBRARIES run-rig tensoryard LABELS slow)

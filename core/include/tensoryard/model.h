@@ -53,6 +53,15 @@ typedef struct ty_weight_source {
 TY_EXPORT ty_status ty_model_add_weight(ty_model *model, const char *name, ty_dtype dtype,
                                         uint32_t rank, const int64_t *shape,
                                         const ty_weight_source *source, ty_error *error);
+/* Gives a weight new contents of the same type and shape, as applying a LoRA does. The old source
+   is no longer used. Each session loads what has changed in its next call, into the same memory,
+   and plans again only if the weight is tiny or decides a shape. It fails while a session of the
+   model is in a call or has a pending run, and no graph of the model may be being built. */
+TY_EXPORT ty_status ty_model_replace_weight(ty_model *model, const char *name,
+                                            const ty_weight_source *source, ty_error *error);
+/* Copies out a weight's present contents, which take exactly `bytes`. */
+TY_EXPORT ty_status ty_model_read_weight(ty_model *model, const char *name, void *data,
+                                         uint64_t bytes, ty_error *error);
 /* A tensor that each session keeps between runs, such as a KV cache. It starts as zeros. */
 TY_EXPORT ty_status ty_model_add_state(ty_model *model, const char *name, ty_dtype dtype,
                                        uint32_t rank, const int64_t *shape, ty_error *error);
@@ -112,6 +121,10 @@ TY_EXPORT ty_status ty_model_input(const ty_model *model, uint32_t function, uin
                                    ty_port *port, ty_error *error);
 TY_EXPORT ty_status ty_model_output(const ty_model *model, uint32_t function, uint32_t index,
                                     ty_port *port, ty_error *error);
+/* The weights' names, types and shapes, in the order in which they were added. */
+TY_EXPORT uint32_t ty_model_weight_count(const ty_model *model);
+TY_EXPORT ty_status ty_model_weight(const ty_model *model, uint32_t index, ty_port *port,
+                                    ty_error *error);
 
 TY_END_DECLS
 

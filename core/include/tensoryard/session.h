@@ -48,6 +48,13 @@ TY_EXPORT ty_status ty_session_call(ty_session *session, const ty_call *call, ty
    plan; so it may return the failure of an earlier run. */
 TY_EXPORT ty_status ty_session_submit(ty_session *session, const ty_call *call, uint64_t *out_run,
                                       ty_error *error);
+/* As ty_session_submit, but ordered as work on one of the caller's own streams is, such as a
+   CUstream of `device`: the run follows what that stream has been given, and its later work follows
+   the run. Unless the plan also uses the host or another vendor's device, the host does not wait. A
+   failure is reported by ty_session_wait alone. */
+TY_EXPORT ty_status ty_session_submit_on(ty_session *session, const ty_call *call,
+                                         const char *device, void *native_stream, uint64_t *out_run,
+                                         ty_error *error);
 /* Waits for that run and those before it. `timeout` is in nanoseconds, or TY_FOREVER. After
    TY_TIMED_OUT the run goes on. After any other failure nothing is pending: that run and the later
    ones are dropped, and waiting for one of them gives the same error. The session can run again,
@@ -71,10 +78,37 @@ TY_EXPORT ty_status ty_session_reset_state(ty_session *session, ty_error *error)
 /* Drops every cached plan with its device memory, keeping state. */
 TY_EXPORT ty_status ty_session_trim(ty_session *session, ty_error *error);
 
-/* Told how much of the weights is loaded, on the thread that prepares. It uses no session. */
-typedef void (*ty_progress_function)(void *user, uint64_t done_bytes, uint64_t total_bytes);
-TY_EXPORT void ty_session_set_progress(ty_session *session, ty_progress_function progress,
-                                       void *user);
+/* Gives back all the session's memory on devices, but keeps its plans. State waits on the host.
+   Weights stay only where another session uses them. */
+TY_EXPORT ty_status ty_session_suspend(ty_session *session, ty_error *error);
+/* Takes that memory again and loads the weights, without planning. A call does so by itself for the
+   plan that it needs, but plans anew if there is no longer room, where this fails. */
+TY_EXPORT ty_status ty_session_resume(ty_session *session, ty_error *error);
+
+/* ---- Following and stopping work ----
+
+   With either of these, runs are cut into submissions of about plan.cancel_latency, and a device
+   is given one at a time. So set them before the first call. Both wait for pending runs. */
+
+typedef uint32_t ty_stage;
+enum {
+    TY_STAGE_LOADING = 1,   /* counts the bytes of weights */
+    TY_STAGE_PREPARING = 2, /* counts submissions, as does the next */
+    TY_STAGE_RUNNING = 3
+};
+
+/* Called on the caller's thread or one of the session's own, one call at a time, and last with
+   `done` equal to `total`. It may raise the cancel flag, but uses no session. */
+typedef void (*ty_progress_function)(void *user, ty_stage stage, uint64_t done, uint64_t total);
+TY_EXPORT ty_status ty_session_set_progress(ty_session *session, ty_progress_function progress,
+                                            void *user, ty_error *error);
+/* While the caller's `*flag` is not 0, planning, loading, preparing and running stop with
+   TY_CANCELLED. Any thread or signal handler may store to it, atomically, and the caller clears it.
+   One flag may serve many sessions, and outlives them. NULL takes it away. */
+TY_EXPORT ty_status ty_session_set_cancel_flag(ty_session *session, const volatile int32_t *flag,
+                                               ty_error *error);
+
+/* ---- Tracing ---- */
 
 /* Records the runs between the two calls as Chrome trace JSON, with a track for each stream. Free
    the text with ty_text_release. */

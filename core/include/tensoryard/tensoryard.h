@@ -8,7 +8,10 @@
      Releasing NULL does nothing.
    - Arguments are borrowed for the call, unless a declaration says otherwise.
    - A struct that starts with `struct_size` must be zeroed, and that field set, by the caller.
-   - No function aborts, exits, prints or installs a signal handler. */
+   - No function aborts, exits, prints or installs a signal handler.
+   - In a child of fork, the parent's contexts, sessions and device tensors give errors, and
+   releasing them does nothing. Its models and host tensors work, if no other thread was using them.
+ */
 #ifndef TENSORYARD_H
 #define TENSORYARD_H
 
