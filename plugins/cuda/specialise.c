@@ -32,6 +32,9 @@ static const char *fill(ptx_writer *writer, const gpu_kernel *kernel, int archit
     if (strncmp(word, "hopper ", 7) == 0) {
         return architecture >= 90 ? word + 7 : strchr(word, ';') + 1;
     }
+    if (strncmp(word, "turing ", 7) == 0 || strncmp(word, "ampere ", 7) == 0) {
+        return (word[0] == 'a') == (architecture >= 80) ? word + 7 : strchr(word, '\n');
+    }
     size_t length = strcspn(word, " ;");
     ptx_name operands[MOST_OPERANDS] = {0};
     const char *rest = read_operands(word + length, operands);

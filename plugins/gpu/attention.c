@@ -39,8 +39,12 @@ static bool has_tensor_rows(const gpu_view *view, ty_dtype dtype) {
 
 bool gpu_suits_tensor_attention(const gpu_lowering *lowering) {
     ty_dtype dtype = lowering->inputs[GPU_KEY].dtype;
-    return lowering->target->units != GPU_UNITS_NONE && gpu_is_half(dtype) &&
-           !gpu_is_preferred(lowering->target, "plain_attention") &&
+    /* Turing's shared memory holds the tiles of only one panel. */
+    int64_t widest =
+        gpu_most(lowering->inputs[GPU_KEY].shape[3], lowering->inputs[GPU_VALUE].shape[3]);
+    return lowering->target->units >=
+               (widest > GPU_TENSOR_DEPTH ? GPU_UNITS_AMPERE : GPU_UNITS_TURING) &&
+           gpu_is_half(dtype) && !gpu_is_preferred(lowering->target, "plain_attention") &&
            has_tensor_rows(&lowering->inputs[GPU_KEY], dtype) &&
            has_tensor_rows(&lowering->inputs[GPU_VALUE], dtype);
 }

@@ -11,6 +11,7 @@ enum { GPU_ALIGNMENT = 256 };
 
 typedef enum gpu_matrix_units {
     GPU_UNITS_NONE,
+    GPU_UNITS_TURING, /* the ampere_ products and attention, in f16 and 64 KiB */
     GPU_UNITS_AMPERE,
     GPU_UNITS_HOPPER
 } gpu_matrix_units;

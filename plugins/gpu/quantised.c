@@ -153,7 +153,7 @@ ty_status gpu_lower_quantised_product(gpu_lowering *lowering) {
         ty_node_input(lowering->request->bounds, RIGHT)->extent_scalar[weights->rank - 2] != 0) {
         return gpu_decline(lowering, "quantised weights need a fixed depth, and no f64");
     }
-    if (lowering->support != NULL && is_shared && target->units != GPU_UNITS_NONE &&
+    if (lowering->support != NULL && is_shared && target->units >= GPU_UNITS_AMPERE &&
         weights->packing == 0 && (weights->flags & TY_OPERAND_CONSTANT) != 0 &&
         !ty_operand_is_dynamic(weights) && !gpu_is_preferred(target, "plain_matvec")) {
         lowering->support->packing[RIGHT] = (ty_packing){

@@ -9,7 +9,6 @@ enum {
     ROW_BYTES = 2 * GPU_TENSOR_DEPTH,
     BARRIER_BYTES = 256,
     MOST_STAGES = 12,
-    AMPERE_STAGES = 3,
     MOST_SPLITS = 16,
     LARGEST_CLUSTER = 8,
     LARGEST_SUMMED_TILE = 128 * 64,
@@ -35,9 +34,9 @@ static const tile_shape tile_shapes[] = {
     {"hopper_product_128x128", GPU_UNITS_HOPPER, 128, 128, 384, 8, 1, true, 380},
     {"hopper_product_128x192", GPU_UNITS_HOPPER, 128, 192, 384, 8, 1, false, 530},
     {"hopper_product_128x256", GPU_UNITS_HOPPER, 128, 256, 384, 8, 1, false, 700},
-    {"ampere_product_64x64", GPU_UNITS_AMPERE, 64, 64, 128, 4, 4, true, 350},
-    {"ampere_product_128x64", GPU_UNITS_AMPERE, 128, 64, 128, 4, 2, true, 700},
-    {"ampere_product_128x128", GPU_UNITS_AMPERE, 128, 128, 256, 8, 2, true, 1000},
+    {"ampere_product_64x64", GPU_UNITS_TURING, 64, 64, 128, 4, 4, true, 350},
+    {"ampere_product_128x64", GPU_UNITS_TURING, 128, 64, 128, 4, 2, true, 700},
+    {"ampere_product_128x128", GPU_UNITS_TURING, 128, 128, 256, 8, 2, true, 1000},
 };
 
 /* How the depth of a tile is shared: not at all, by blocks whose parts a second kernel sums, or by
@@ -189,6 +188,16 @@ static tile_choice choose_tile(const gpu_lowering *lowering, const gpu_tensor_ar
     return best;
 }
 
+static void arrange_ampere(const gpu_target *target, gpu_launch *launch, const tile_shape *tile,
+                           ty_dtype dtype) {
+    int32_t stages = target->units == GPU_UNITS_TURING ? 2 : 3;
+    launch->kernel.constants[GPU_KIND] = (uint32_t)stages;
+    launch->shared_bytes = (uint32_t)(stages * (tile->rows + tile->columns) * ROW_BYTES);
+    if (target->allows_f16_sums && dtype == TY_F16) {
+        launch->kernel.constants[GPU_VARIANT] |= GPU_PRODUCT_HALF_SUMS;
+    }
+}
+
 static void arrange_hopper(const gpu_target *target, gpu_launch *launch, const tile_choice *choice,
                            bool windowed) {
     const tile_shape *tile = choice->tile;
@@ -253,13 +262,12 @@ ty_status gpu_emit_tensor_product(gpu_lowering *lowering, const gpu_tensor_argum
         arguments->column_tiles.extent > BAND && launch.blocks > lowering->target->processors ? BAND
                                                                                               : 1;
     launch.threads = tile->threads;
-    launch.shared_bytes = (uint32_t)(AMPERE_STAGES * (tile->rows + tile->columns) * ROW_BYTES);
     launch.kernel.constants[GPU_TYPE_0] = dtype;
     launch.kernel.constants[GPU_VARIANT] = windowed ? GPU_PRODUCT_WINDOW : 0;
     if (tile->units == GPU_UNITS_HOPPER) {
         arrange_hopper(lowering->target, &launch, &choice, windowed);
-    } else if (lowering->target->allows_f16_sums && dtype == TY_F16) {
-        launch.kernel.constants[GPU_VARIANT] |= GPU_PRODUCT_HALF_SUMS;
+    } else {
+        arrange_ampere(lowering->target, &launch, tile, dtype);
     }
     if (choice.way == SPLIT) {
         gpu_take_scratch(lowering, (uint64_t)splits * part_bytes(shape), &arguments->partials);

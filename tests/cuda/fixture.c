@@ -10,7 +10,7 @@ static void read_option(void *context, const char *device, const char *key,
     value->text = "";
     value->integer = strcmp(key, "virtual_devices") == 0 ? own->virtual_devices
                      : strcmp(key, "graphs") == 0        ? own->graphs
-                                                         : strcmp(key, "capability") != 0;
+                                                         : strcmp(key, "generation") != 0;
 }
 
 int set_up(void **state) {

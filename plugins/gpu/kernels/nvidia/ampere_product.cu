@@ -1,9 +1,7 @@
 /* Half-precision matmul and implicit-GEMM convolution by mma.sync, bound by arithmetic.
    Warps take 64 columns of one or two strips of 16 rows. Each step is 64 of depth, and three
-   stages of shared memory are filled by cp.async. */
+   stages of shared memory are filled by cp.async. Turing has two, and fills them at once. */
 #include "tensor_product.cuh"
-
-constexpr int STAGES = 3;
 
 template <int Rows, int Columns, int Threads> struct tile_fetcher {
     static constexpr int PASS_ROWS = Threads / 8;
@@ -63,8 +61,13 @@ template <int Rows, int Columns, int Threads> struct tile_fetcher {
 /* As multiply, into f16 sums, two to a word. GeForce cards do this at twice the rate. */
 DEVICE void multiply_halves(uint32_t *sums, const uint32_t (&left)[4], const uint32_t (&right)[4]) {
     UNROLL for (int block = 0; block < 4; block += 2) {
-        asm("mma.sync.aligned.m16n8k16.row.col.f16.f16.f16.f16 {%0, %1}, {%2, %3, %4, %5}, "
-            "{%6, %7}, {%0, %1};"
+        asm("$$ampere mma.sync.aligned.m16n8k16.row.col.f16.f16.f16.f16 {%0, %1}, {%2, %3, %4, "
+            "%5}, "
+            "{%6, %7}, {%0, %1};\n"
+            "$$turing mma.sync.aligned.m16n8k8.row.col.f16.f16.f16.f16 {%0, %1}, {%2, %3}, {%6}, "
+            "{%0, %1};\n"
+            "$$turing mma.sync.aligned.m16n8k8.row.col.f16.f16.f16.f16 {%0, %1}, {%4, %5}, {%7}, "
+            "{%0, %1};\n"
             : "+r"(sums[block]), "+r"(sums[block + 1])
             : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "r"(right[block]),
               "r"(right[block + 1]));
@@ -76,6 +79,7 @@ DEVICE void ampere_product(const gpu_tensor_arguments &arguments) {
     constexpr int ROWS = 64 * Strips;
     constexpr int COLUMNS = 64 * ColumnWarps;
     constexpr int STAGE_BYTES = (ROWS + COLUMNS) * ROW_BYTES;
+    int32_t stages = constant<GPU_KIND>();
     tile_place tile(arguments, blockIdx.x, ROWS, COLUMNS);
     tile_fetcher<ROWS, COLUMNS, 128 * ColumnWarps> fetcher(arguments, tile);
     int warp = threadIdx.x / GPU_LANES;
@@ -84,19 +88,19 @@ DEVICE void ampere_product(const gpu_tensor_arguments &arguments) {
     float sums[Strips][32] = {};
     uint32_t half_sums[Strips][16] = {};
     await_inputs();
-    NO_UNROLL for (int32_t step = 1 - STAGES; step < tile.steps; step++) {
-        int32_t ahead = step + STAGES - 1;
-        await_copies<STAGES - 2>();
+    NO_UNROLL for (int32_t step = 1 - stages; step < tile.steps; step++) {
+        int32_t ahead = step + stages - 1;
+        await_copies<1>();
         __syncthreads();
         if (ahead < tile.steps) {
-            fetcher.fetch(shared_start() + uint32_t(ahead) % STAGES * STAGE_BYTES,
+            fetcher.fetch(shared_start() + uint32_t(ahead) % stages * STAGE_BYTES,
                           tile.first_step + ahead);
         }
         commit_copies();
         if (step < 0) {
             continue;
         }
-        uint32_t stage = shared_start() + uint32_t(step) % STAGES * STAGE_BYTES;
+        uint32_t stage = shared_start() + uint32_t(step) % stages * STAGE_BYTES;
         UNROLL for (int unit = 0; unit < 8; unit += 2) {
             uint32_t left[Strips][4];
             UNROLL for (int strip = 0; strip < Strips; strip++) {

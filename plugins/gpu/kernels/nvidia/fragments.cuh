@@ -1,4 +1,5 @@
-/* Tensor-core tiles, for compute capability 8.0 and later. `$$half` becomes f16 or bf16.
+/* Tensor-core tiles, for compute capability 7.5 and later. `$$half` becomes f16 or bf16. A line
+   that starts with `$$turing` is kept only for 7.5, and one with `$$ampere` only for later ones.
 
    A tile in shared memory has rows of 128 bytes, whose eight 16-byte units are swizzled by the row,
    as Hopper's copy engine writes them. In an accumulator, lane l holds, for each block of 8
@@ -18,19 +19,30 @@ DEVICE uint32_t swizzled(int row, int unit) {
     return row * ROW_BYTES + ((unit ^ row) & 7) * 16;
 }
 
-/* Copies `bytes`, at most 16, and fills the rest of the unit with zeros. */
+#define KEEP_BYTES(word)                                                                           \
+    "mad.lo.s32 %%kept, %2, 8, -32 * " #word "; max.s32 %%kept, %%kept, 0; bfe.u32 %%word" #word   \
+    ", %%word" #word ", 0, %%kept; "
+
+/* Copies `bytes`, at most 16, and fills the rest of the unit with zeros. Turing has no asynchronous
+   copy, so there the unit goes through registers. */
 DEVICE void copy_unit(uint32_t target, uint64_t source, int bytes) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(target), "l"(source),
-                 "r"(bytes)
-                 : "memory");
+    asm volatile(
+        "$$ampere cp.async.cg.shared.global [%0], [%1], 16, %2;\n"
+        "$$turing { .reg .b32 %%word<4>, %%kept; .reg .pred %%reads; "
+        "setp.gt.s32 %%reads, %2, 0; "
+        "@%%reads ld.global.v4.b32 {%%word0, %%word1, %%word2, %%word3}, [%1]; " KEEP_BYTES(0)
+            KEEP_BYTES(1) KEEP_BYTES(2) KEEP_BYTES(
+                3) "st.shared.v4.b32 [%0], {%%word0, %%word1, %%word2, %%word3}; }\n" ::"r"(target),
+        "l"(source), "r"(bytes)
+        : "memory");
 }
 
 DEVICE void commit_copies() {
-    asm volatile("cp.async.commit_group;" ::: "memory");
+    asm volatile("$$ampere cp.async.commit_group;\n" ::: "memory");
 }
 
 template <int Pending> DEVICE void await_copies() {
-    asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
+    asm volatile("$$ampere cp.async.wait_group %0;\n" ::"n"(Pending) : "memory");
 }
 
 /* Four 8 x 8 matrices; lane l gives the address of row l % 8 of matrix l / 8. */
@@ -61,8 +73,12 @@ DEVICE void load_right(uint32_t (&words)[4], uint32_t tile, int row, int unit) {
 }
 
 DEVICE void multiply_block(float *sums, const uint32_t (&left)[4], uint32_t low, uint32_t high) {
-    asm("mma.sync.aligned.m16n8k16.row.col.f32.$$half.$$half.f32 {%0, %1, %2, %3}, "
-        "{%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+    asm("$$ampere mma.sync.aligned.m16n8k16.row.col.f32.$$half.$$half.f32 {%0, %1, %2, %3}, "
+        "{%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};\n"
+        "$$turing mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, "
+        "{%4, %5}, {%8}, {%0, %1, %2, %3};\n"
+        "$$turing mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, "
+        "{%6, %7}, {%9}, {%0, %1, %2, %3};\n"
         : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
         : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "r"(low), "r"(high));
 }
@@ -75,7 +91,11 @@ DEVICE void multiply(float *sums, const uint32_t (&left)[4], const uint32_t (&ri
 
 DEVICE uint32_t pack_halves(float low, float high) {
     uint32_t pair;
-    asm("cvt.rn.$$halfx2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    asm("$$ampere cvt.rn.$$halfx2.f32 %0, %1, %2;\n"
+        "$$turing { .reg .b16 %%high, %%low; cvt.rn.f16.f32 %%high, %1; cvt.rn.f16.f32 %%low, %2; "
+        "mov.b32 %0, {%%low, %%high}; }\n"
+        : "=r"(pair)
+        : "f"(high), "f"(low));
     return pair;
 }
 
