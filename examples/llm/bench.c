@@ -83,9 +83,9 @@ ty_status job_bench(job *task, ty_error *error) {
     if (prompt == 0 && tokens == 0) {
         return fail(error, TY_INVALID_ARGUMENT, "--prefill 0 and --tokens 0 leave nothing to time");
     }
-    const step steps[] = {STEP_PREFILL, job_decoding_step(task)};
-    TRY(job_load(task, prompt > tokens ? prompt : tokens, prompt, steps + (prompt == 0),
-                 prompt != 0 && tokens != 0 ? 2 : 1, error));
+    workload work = {prompt > tokens ? prompt : tokens, prompt, tokens, STEP_PREFILL,
+                     job_decoding_step(task)};
+    TRY(job_load(task, &work, error));
     if (task->chosen.dry_run) {
         return TY_OK;
     }

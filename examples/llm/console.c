@@ -71,13 +71,27 @@ void console_warn(const char *format, ...) {
     va_end(arguments);
 }
 
-void console_log(void *user, ty_log_level level, const char *message) {
-    if (level <= TY_LOG_WARNING || (user != NULL && *(const bool *)user)) {
-        console_note("tensoryard-llm: %s%s",
-                     level == TY_LOG_ERROR     ? "error: "
-                     : level == TY_LOG_WARNING ? "warning: "
-                                               : "",
-                     message);
+static bool is_repeated(const char *message) {
+    static atomic_uint_fast64_t recent[16];
+    static atomic_uint next;
+    uint64_t hash = 1;
+    for (; *message != '\0'; message++) {
+        hash = (hash ^ (uint8_t)*message) * 0x100000001b3U;
+    }
+    for (size_t i = 0; i < COUNT(recent); i++) {
+        if (recent[i] == hash) {
+            return true;
+        }
+    }
+    recent[next++ % COUNT(recent)] = hash;
+    return false;
+}
+
+void console_log(ty_log_level level, const char *message) {
+    if (level != TY_LOG_WARNING) {
+        console_note("tensoryard-llm: %s%s", level == TY_LOG_ERROR ? "error: " : "", message);
+    } else if (!is_repeated(message)) {
+        console_warn("%s", message);
     }
 }
 

@@ -10,9 +10,10 @@ ty_status console_print(span text, ty_error *error);
 /* A line on standard error. Control characters are always escaped. */
 void console_note(const char *format, ...) PRINTF_LIKE(1);
 void console_warn(const char *format, ...) PRINTF_LIKE(1);
-/* A ty_log_function, whose `user` points to a bool: whether to show more than warnings. */
-void console_log(void *user, ty_log_level level, const char *message);
-/* It shows nothing without a terminal. */
+/* A message of the library's, or an error. A warning that repeats a recent one is dropped, since
+   each of a model's plans gives the same warnings. */
+void console_log(ty_log_level level, const char *message);
+/* Shows nothing without a terminal. */
 void console_progress(const char *title, uint64_t done, uint64_t total);
 double console_seconds(void);
 

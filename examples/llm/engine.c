@@ -4,7 +4,7 @@ ty_status engine_create(ty_context *context, const architecture *source, capacit
                         engine *out_engine, ty_error *error) {
     *out_engine = (engine){.room = room};
     TRY(network_create(source, room, &out_engine->model, error));
-    TRY(ty_session_create(context, out_engine->model, NULL, &out_engine->session, error));
+    TRY(engine_configure(out_engine, context, NULL, error));
     for (size_t i = 0; i < COUNT(out_engine->batch); i++) {
         TRY(ty_tensor_create(TY_I64, 1, &room.batch, &out_engine->batch[i], error));
     }
@@ -28,6 +28,14 @@ void engine_release(engine *runner) {
     ty_tensor_release(runner->logits);
     ty_model_release(runner->model);
     *runner = (engine){0};
+}
+
+ty_status engine_configure(engine *runner, ty_context *context, const ty_config *overrides,
+                           ty_error *error) {
+    ty_session_release(runner->session);
+    runner->session = NULL;
+    runner->position = 0;
+    return ty_session_create(context, runner->model, overrides, &runner->session, error);
 }
 
 /* The call that appends `count` tokens. It borrows `scalars`. */

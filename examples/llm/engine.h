@@ -27,6 +27,9 @@ typedef struct engine {
 ty_status engine_create(ty_context *context, const architecture *source, capacity room,
                         engine *out_engine, ty_error *error);
 void engine_release(engine *runner);
+/* Starts over with other settings, as for ty_session_create. */
+ty_status engine_configure(engine *runner, ty_context *context, const ty_config *overrides,
+                           ty_error *error);
 
 ty_status engine_plan(engine *runner, step kind, ty_plan **out_plan, ty_error *error);
 ty_status engine_prepare(engine *runner, step kind, ty_error *error);

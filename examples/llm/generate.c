@@ -130,7 +130,8 @@ ty_status job_generate(job *task, ty_error *error) {
     if (chosen->tokens == UNSET && chosen->context != UNSET && count + most > chosen->context) {
         most = chosen->context - count + 1;
     }
-    const step steps[] = {STEP_PREFILL, job_decoding_step(task)};
-    TRY(job_load(task, most > 1 ? count + most - 1 : count, count, steps, most > 1 ? 2 : 1, error));
+    int64_t decoded = most > 1 ? most - 1 : 0;
+    workload work = {count + decoded, count, decoded, STEP_PREFILL, job_decoding_step(task)};
+    TRY(job_load(task, &work, error));
     return chosen->dry_run ? TY_OK : continue_prompt(task, ids, count, most, error);
 }

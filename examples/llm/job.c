@@ -42,8 +42,9 @@ static int64_t round_up(int64_t count, int64_t multiple, int64_t most) {
     return rounded < most ? rounded : most;
 }
 
-static ty_status choose_capacity(const job *task, int64_t length, int64_t batch, capacity *out_room,
+static ty_status choose_capacity(const job *task, const workload *work, capacity *out_room,
                                  ty_error *error) {
+    int64_t length = work->length;
     const architecture *model = &task->model;
     int64_t given = task->chosen.context;
     if (given != UNSET && length > given) {
@@ -63,33 +64,8 @@ static ty_status choose_capacity(const job *task, int64_t length, int64_t batch,
     }
     out_room->context = given != UNSET ? given : round_up(length, CONTEXT_STEP, INT64_MAX);
     int64_t most = task->chosen.batch < out_room->context ? task->chosen.batch : out_room->context;
-    out_room->batch = batch > 1 ? round_up(batch, BATCH_STEP, most) : 1;
+    out_room->batch = work->prompt > 1 ? round_up(work->prompt, BATCH_STEP, most) : 1;
     return TY_OK;
-}
-
-static double mebibytes(uint64_t bytes) {
-    return (double)bytes / (1 << 20);
-}
-
-static void summarise(const job *task, const ty_plan *plan) {
-    ty_plan_summary summary = {.struct_size = sizeof summary};
-    (void)ty_plan_get_summary(plan, &summary);
-    console_note("%s, %" PRId64 " layers, context %" PRId64 ", batch %" PRId64 ": %s placement",
-                 task->model.name, task->model.layer_count, task->runner.room.context,
-                 task->runner.room.batch, summary.strategy);
-    ty_plan_device device = {.struct_size = sizeof device};
-    for (uint32_t i = 0; ty_plan_get_device(plan, i, &device) == TY_OK; i++) {
-        if (device.partitions == 0) {
-            continue;
-        }
-        console_note("  %s: %.1f MiB of weights, %.1f of cache, %.1f of activations", device.name,
-                     mebibytes(device.weight_bytes), mebibytes(device.state_bytes),
-                     mebibytes(device.activation_bytes));
-        if (device.streamed_bytes != 0) {
-            console_note("  %s: %.1f MiB more of weights come from the host in every run",
-                         device.name, mebibytes(device.streamed_bytes));
-        }
-    }
 }
 
 /* The whole plan is printed by a dry run, and is part of a JSON answer. */
@@ -114,11 +90,28 @@ static ty_status show_plan(job *task, step kind, ty_error *error) {
     ty_plan *plan = NULL;
     ty_status status = engine_plan(&task->runner, kind, &plan, error);
     if (status == TY_OK) {
-        summarise(task, plan);
+        ty_plan_summary summary = {.struct_size = sizeof summary};
+        (void)ty_plan_get_summary(plan, &summary);
+        console_note("%s, %" PRId64 " layers, context %" PRId64 ", batch %" PRId64 ": %s placement",
+                     task->model.name, task->model.layer_count, task->runner.room.context,
+                     task->runner.room.batch, summary.strategy);
+        placement_summarise(plan);
         status = task->chosen.dry_run ? report(task, kind, plan, error) : TY_OK;
     }
     ty_plan_release(plan);
     return status;
+}
+
+static void show_message(void *user, ty_log_level level, const char *message) {
+    const job *task = user;
+    if (level == TY_LOG_WARNING ? !task->muted : level < TY_LOG_WARNING || task->chosen.verbose) {
+        console_log(level, message);
+    }
+}
+
+static void show_loading(void *user, ty_stage stage, uint64_t done, uint64_t total) {
+    (void)user;
+    console_progress(stage == TY_STAGE_LOADING ? "Loading weights" : "Preparing", done, total);
 }
 
 static ty_status load_step(job *task, step kind, ty_error *error) {
@@ -129,31 +122,37 @@ static ty_status load_step(job *task, step kind, ty_error *error) {
     return status;
 }
 
-static void show_loading(void *user, ty_stage stage, uint64_t done, uint64_t total) {
-    (void)user;
-    if (stage == TY_STAGE_LOADING) {
-        console_progress("Loading weights", done, total);
-    }
-}
-
-ty_status job_load(job *task, int64_t length, int64_t batch, const step *steps, size_t step_count,
-                   ty_error *error) {
-    capacity room;
-    TRY(choose_capacity(task, length, batch, &room, error));
-    ty_config_set_log(task->chosen.config, console_log, &task->chosen.verbose);
-    TRY(ty_context_create(task->chosen.config, &task->context, error));
-    TRY(engine_create(task->context, &task->model, room, &task->runner, error));
-    TRY(show_plan(task, steps[0], error));
-    if (task->chosen.dry_run) {
-        return TY_OK;
-    }
+static ty_status load_steps(job *task, const workload *work, ty_error *error) {
+    ty_session *session = task->runner.session;
     double start = console_seconds();
-    TRY(ty_session_set_progress(task->runner.session, show_loading, NULL, error));
-    for (size_t i = 0; i < step_count; i++) {
-        TRY(load_step(task, steps[i], error));
+    TRY(ty_session_set_progress(session, show_loading, NULL, error));
+    /* The first decides the placement, so it is the one that needs the most room. */
+    if (work->prompt != 0) {
+        TRY(load_step(task, work->batched, error));
+    }
+    if (work->batched == STEP_SCORE) {
+        TRY(load_step(task, STEP_PREFILL, error));
+    }
+    if (work->decoded != 0) {
+        TRY(load_step(task, work->decoding, error));
     }
     buffer_printf(&task->members, ", \"load_ms\": %.1f", (console_seconds() - start) * 1e3);
-    return TY_OK;
+    /* Following the runs too would keep one from being queued behind another. */
+    return ty_session_set_progress(session, NULL, NULL, error);
+}
+
+ty_status job_load(job *task, const workload *work, ty_error *error) {
+    capacity room;
+    TRY(choose_capacity(task, work, &room, error));
+    ty_config_set_log(task->chosen.config, show_message, task);
+    TRY(ty_context_create(task->chosen.config, &task->context, error));
+    TRY(engine_create(task->context, &task->model, room, &task->runner, error));
+    task->muted = true;
+    TRY(placement_choose(&task->runner, task->context, work, error));
+    task->muted = !task->chosen.dry_run;
+    TRY(show_plan(task, work->prompt != 0 ? work->batched : work->decoding, error));
+    task->muted = false;
+    return task->chosen.dry_run ? TY_OK : load_steps(task, work, error);
 }
 
 step job_decoding_step(const job *task) {

@@ -4,8 +4,11 @@
 
 #include "engine.h"
 #include "options.h"
+#include "placement.h"
 #include "sampler.h"
 #include "tokenizer.h"
+
+#include <stdatomic.h>
 
 enum { DEFAULT_TOKENS = 128 };
 
@@ -14,6 +17,7 @@ typedef struct job {
     gguf file;
     architecture model;
     ty_context *context;
+    atomic_bool muted; /* plans that are only looked at give no warnings */
     engine runner;
     sampler chooser;
     tokenizer coder;
@@ -28,10 +32,8 @@ void job_close(job *task);
 /* The ids that the flags give, or those of their text. They belong to the job. */
 ty_status job_read_prompt(job *task, int32_t **out_ids, int64_t *out_count, ty_error *error);
 
-/* Shows the plan for a sequence of `length` tokens, `batch` at a time. Then, unless this is a dry
-   run, loads the steps in order. The first, which decides the placement, should be the largest. */
-ty_status job_load(job *task, int64_t length, int64_t batch, const step *steps, size_t step_count,
-                   ty_error *error);
+/* Shows the plan, and then, unless this is a dry run, loads the steps that the work needs. */
+ty_status job_load(job *task, const workload *work, ty_error *error);
 /* The step that generates, given the temperature. */
 step job_decoding_step(const job *task);
 /* Replaces `*id` by the token that follows it. The first call of a sequence says how many `remain`,

@@ -72,7 +72,7 @@ int main(int argc, char **argv) {
         status == TY_OK ? print_answer(&task, NULL, &error) : print_answer(&task, &error, &later);
     status = status == TY_OK ? printed : status;
     if (status != TY_OK) {
-        console_log(NULL, TY_LOG_ERROR, error.message);
+        console_log(TY_LOG_ERROR, error.message);
     }
     job_close(&task);
     return exit_status(status);

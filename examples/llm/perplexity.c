@@ -58,8 +58,8 @@ ty_status job_perplexity(job *task, ty_error *error) {
                     "%s has %" PRId64 " tokens, fewer than one --context of %" PRId64,
                     chosen->perplexity, count, context);
     }
-    const step steps[] = {STEP_SCORE, STEP_PREFILL};
-    TRY(job_load(task, context, context / 2, steps, COUNT(steps), error));
+    workload work = {.length = context, .prompt = context / 2, .batched = STEP_SCORE};
+    TRY(job_load(task, &work, error));
     if (chosen->dry_run) {
         return TY_OK;
     }

@@ -62,6 +62,18 @@ def test_what_the_devices_cannot_hold_goes_to_the_cpu(folder, kibibytes):
     check_shared_placement(result)
 
 
+@pytest.mark.parametrize("tokens, streams", [(1, True), (1024, False)])
+def test_weights_are_streamed_for_a_short_reply_and_left_with_the_cpu_for_a_long_one(
+    folder, tokens, streams
+):
+    model = write_model(folder / "wide.gguf", replace(SHAPES["small"], key_heads=1), "Q8_0")
+    flags = devices(1, "memory=40MiB", "gflops=100000", "link_bandwidth=4GB")
+    flags += ["--prefill", 1024, "--batch", 256, "--threads", 1, "--dry-run"]
+    result = llm(model, "--bench", "--tokens", tokens, *flags)
+    assert (b"come from the host" in result.stderr) == streams
+    assert (b"cpu:0: " in result.stderr) != streams
+
+
 def test_a_model_that_fits_nowhere_is_refused_with_the_reason(folder):
     model = write_model(folder / "deep.gguf", DEEP, "F16")
     flags = [*devices(1, "memory=1MiB"), *settings("core.fallback=forbid", "plan.weights=resident")]
