@@ -6,7 +6,7 @@ set -eu
 
 build="gcc g++ libc6-dev cmake make ninja-build pkg-config libinih-dev
        libnanopb-dev nanopb protobuf-compiler python3-protobuf libonnx-dev
-       libvulkan-dev libvulkan1 glslc libpcre2-dev
+       libvulkan-dev libvulkan1 glslc libopenmpi-dev openmpi-bin libpcre2-dev
        libamdhip64-dev clang-19 lld-19"
 test="libcmocka-dev libblas-dev python3 python3-venv ca-certificates mesa-vulkan-drivers
       vulkan-validationlayers"

@@ -109,6 +109,17 @@ static ty_status note_device(ty_module *module, const char *id, ty_error *error)
     return TY_OK;
 }
 
+static bool is_named(const ty_module *module) {
+    const char *list = ty_config_core(&module->context->config, "devices").text;
+    ty_word name;
+    while (ty_list_next(&list, TY_DEVICE_SEPARATORS, &name)) {
+        if (ty_word_skip(&name, module->name) && (name.length == 0 || name.text[0] == ':')) {
+            return true;
+        }
+    }
+    return false;
+}
+
 ty_status ty_module_configure(ty_module *module, ty_error *error) {
     ty_config *config = &module->context->config;
     for (size_t i = 0; i < config->count; i++) {
@@ -127,6 +138,7 @@ ty_status ty_module_configure(ty_module *module, ty_error *error) {
     module->host = (ty_host){.struct_size = sizeof module->host,
                              .thread_count = module->context->thread_count,
                              .context = module,
+                             .named = is_named(module),
                              .log = host_log,
                              .option = host_option,
                              .configured_device = host_configured_device};

@@ -191,6 +191,7 @@ static ty_status start(hosted_state *state, ty_error *error) {
         .option = serve_option,
         .configured_device = serve_configured_device,
         .cache_folder = hosting->cache_folder,
+        .named = 1,
     };
     ty_error own = {0};
     ty_status status =

@@ -321,6 +321,9 @@ typedef struct ty_host {
     const char *(*configured_device)(void *context, uint32_t index);
     /* A folder for this plugin's caches, which may not exist yet; NULL if there is none. */
     const char *cache_folder;
+    /* Whether the user asked for this plugin's devices by name. */
+    uint32_t named;
+    uint32_t reserved;
 } ty_host;
 
 /* A device of another plugin, which the host has created and lends to a command. The command takes
