@@ -73,18 +73,24 @@ static void join(merger *work, pair best) {
     offer(work, best.start);
 }
 
-ty_status merger_run(merger *work, span text, pair_cost cost, void *user, ty_error *error) {
-    if (text.length >= work->capacity) {
-        merger_release(work);
-        /* Each join takes a pair from the heap and adds at most two. */
-        work->symbols = calloc(text.length + 1, sizeof *work->symbols);
-        work->heap = calloc(2 * text.length + 1, sizeof *work->heap);
-        if (work->symbols == NULL || work->heap == NULL) {
-            return fail_memory(error);
-        }
-        work->capacity = text.length + 1;
+static ty_status reserve(merger *work, size_t bytes, ty_error *error) {
+    if (bytes < work->capacity) {
+        return TY_OK;
     }
-    *work = (merger){work->symbols, work->heap, work->capacity, 0, text, cost, user};
+    free(work->symbols);
+    free(work->heap);
+    /* Each join takes a pair from the heap and adds at most two. */
+    work->symbols = calloc(bytes + 1, sizeof *work->symbols);
+    work->heap = calloc(2 * bytes + 1, sizeof *work->heap);
+    work->capacity = work->symbols != NULL && work->heap != NULL ? bytes + 1 : 0;
+    return work->capacity != 0 ? TY_OK : fail_memory(error);
+}
+
+ty_status merger_run(merger *work, span text, pair_cost cost, void *user, ty_error *error) {
+    TRY(reserve(work, text.length, error));
+    work->text = text;
+    work->cost = cost;
+    work->user = user;
     uint32_t previous = 0;
     for (uint32_t start = 0; start < text.length; start += work->symbols[start].length) {
         uint32_t code = 0;

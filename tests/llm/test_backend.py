@@ -57,6 +57,12 @@ def test_any_prompt_length_and_batch(folder, on_device, length, batch):
     check_against_numpy(model, "F16", length, "--batch", batch, *on_device)
 
 
+@pytest.mark.parametrize("kind, precision", [("BF16", "f16"), ("Q4_K", "f16"), ("Q8_0", "bf16")])
+def test_half_precision_activations(folder, on_device, kind, precision):
+    model = write_model(folder / f"{kind}.gguf", SHAPES["tiny"], kind)
+    check_against_numpy(model, kind, 24, "--precision", precision, *on_device)
+
+
 def test_sampling_feeds_the_cache_as_greedy_does(folder, on_device):
     model = write_model(folder / "sampled.gguf", SHAPES["tiny"], "F16")
     check_against_numpy(model, "F16", 5, "--temperature", 1, "--top-p", 0, *on_device, tokens=20)
