@@ -21,6 +21,7 @@ typedef struct gpu_target {
     uint32_t shared_bytes; /* the most that one block can have */
     gpu_matrix_units units;
     bool has_wave_matrices; /* AMD's MFMA or WMMA; `units` is then none */
+    bool is_precompiled;    /* kernels are not specialised, and have GPU_PRECOMPILED */
     bool has_bf16;
     bool allows_f16_sums;  /* products of f16 may accumulate in f16, where that is faster */
     uint32_t most_threads; /* in one launch; 0 if only blocks are limited */

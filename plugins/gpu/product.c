@@ -121,7 +121,8 @@ static ty_status emit_tiled(gpu_lowering *lowering, gpu_product_arguments *produ
     int64_t columns = product->columns.extent;
     bool large =
         tile_count(product, 128) >= processors && gpu_least(product->rows.extent, columns) > 64;
-    int64_t side = large || gpu_is_preferred(lowering->target, "tiled_product_128") ? 128 : 64;
+    large = large || gpu_is_preferred(lowering->target, "tiled_product_128");
+    int64_t side = large && !lowering->target->is_precompiled ? 128 : 64;
     int64_t tiles = tile_count(product, side);
     uint64_t part_bytes = (uint64_t)gpu_view_elements(lowering->outputs) * sizeof(float);
     int64_t splits =

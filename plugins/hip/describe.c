@@ -48,6 +48,7 @@ static void describe_speed(const ty_plugin *plugin, gpu_hardware *gpu, const gpu
         .shared_bytes = (uint32_t)facts->shared_bytes,
         .has_wave_matrices = family->matrix_per_clock != 0 &&
                              ty_host_option(plugin->host, NULL, "matrix_units").integer != 0,
+        .is_precompiled = true,
         .has_bf16 = true,
         .most_threads = UINT32_MAX,
     };

@@ -25,17 +25,25 @@ struct ihipModule_t {
     hipFunction_t functions;
 };
 
-static CUcontext context;
+static _Atomic(CUcontext) context;
 static char kernels_path[PATH_MAX];
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
-/* HIP has no contexts, so each call makes GPU 0's current. */
-#define FORWARD(call) (cuCtxSetCurrent(context), (hipError_t)(call))
+/* A context is slow to make, so it waits for the first call that needs one. */
+static void enter_context(void) {
+    CUcontext primary = NULL;
+    if (context == NULL && cuDevicePrimaryCtxRetain(&primary, 0) == CUDA_SUCCESS) {
+        context = primary;
+    }
+    cuCtxSetCurrent(context);
+}
+
+#define FORWARD(call) (enter_context(), (hipError_t)(call))
 #define ADDRESS(pointer) ((CUdeviceptr)(uintptr_t)(pointer))
 
 hipError_t hipInit(unsigned flags) {
     Dl_info own;
-    dladdr(&context, &own);
+    dladdr(kernels_path, &own);
     snprintf(kernels_path, sizeof kernels_path, "%.*sforwarded.cubin",
              (int)(basename(own.dli_fname) - own.dli_fname), own.dli_fname);
     if (cuInit(flags) != CUDA_SUCCESS) {
@@ -45,7 +53,7 @@ hipError_t hipInit(unsigned flags) {
         fprintf(stderr, "There is no %s: build hip-forwarded-kernels.\n", kernels_path);
         return hipErrorNoDevice;
     }
-    return context != NULL ? hipSuccess : (hipError_t)cuDevicePrimaryCtxRetain(&context, 0);
+    return hipSuccess;
 }
 
 const char *hipGetErrorName(hipError_t hip_error) {
@@ -75,15 +83,15 @@ hipError_t hipSetDevice(int deviceId) {
 }
 
 hipError_t hipDeviceGetName(char *name, int len, hipDevice_t device) {
-    return FORWARD(cuDeviceGetName(name, len, device));
+    return (hipError_t)cuDeviceGetName(name, len, device);
 }
 
 hipError_t hipDeviceGetPCIBusId(char *pciBusId, int len, int device) {
-    return FORWARD(cuDeviceGetPCIBusId(pciBusId, len, device));
+    return (hipError_t)cuDeviceGetPCIBusId(pciBusId, len, device);
 }
 
 hipError_t hipDeviceTotalMem(size_t *bytes, hipDevice_t device) {
-    return FORWARD(cuDeviceTotalMem(bytes, device));
+    return (hipError_t)cuDeviceTotalMem(bytes, device);
 }
 
 hipError_t hipDeviceGetAttribute(int *pi, hipDeviceAttribute_t attr, int deviceId) {
@@ -96,7 +104,7 @@ hipError_t hipDeviceGetAttribute(int *pi, hipDeviceAttribute_t attr, int deviceI
     };
     for (size_t index = 0; index < sizeof pairs / sizeof pairs[0]; index++) {
         if (pairs[index][0] == (int)attr) {
-            return FORWARD(cuDeviceGetAttribute(pi, pairs[index][1], deviceId));
+            return (hipError_t)cuDeviceGetAttribute(pi, pairs[index][1], deviceId);
         }
     }
     *pi = PRETEND_SHARED_BYTES;
@@ -104,7 +112,7 @@ hipError_t hipDeviceGetAttribute(int *pi, hipDeviceAttribute_t attr, int deviceI
 }
 
 hipError_t hipDeviceCanAccessPeer(int *canAccessPeer, int deviceId, int peerDeviceId) {
-    return FORWARD(cuDeviceCanAccessPeer(canAccessPeer, deviceId, peerDeviceId));
+    return (hipError_t)cuDeviceCanAccessPeer(canAccessPeer, deviceId, peerDeviceId);
 }
 
 hipError_t hipDeviceEnablePeerAccess(int peerDeviceId, unsigned flags) {
@@ -116,7 +124,7 @@ hipError_t hipDeviceEnablePeerAccess(int peerDeviceId, unsigned flags) {
 /* ---- Memory ---- */
 
 hipError_t hipMemGetInfo(size_t *free, size_t *total) {
-    return FORWARD(cuMemGetInfo(free, total));
+    return context != NULL ? FORWARD(cuMemGetInfo(free, total)) : hipErrorInvalidContext;
 }
 
 hipError_t hipMalloc(void **ptr, size_t size) {

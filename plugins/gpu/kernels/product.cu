@@ -232,4 +232,7 @@ template <int Quads> DEVICE void tiled_product(const gpu_product_arguments &argu
 }
 
 PRODUCT_KERNEL(tiled_product_64, tiled_product<1>)
+/* Unless it is specialised, its windows take more registers than the large tile leaves. */
+#ifndef GPU_PRECOMPILED
 PRODUCT_KERNEL(tiled_product_128, tiled_product<2>)
+#endif

@@ -8,6 +8,8 @@
 #include "call.h"
 #include AMD_MACHINE
 
+#define GPU_PRECOMPILED
+
 /* ---- Parameters ---- */
 
 /* A kernel's own arguments, as the start of an amd_call. */
