@@ -120,9 +120,9 @@ def write_gguf(
     path: Path,
     metadata: dict[str, Value],
     tensors: list[Tensor],
-    contents: Callable[[Tensor], list[np.ndarray]],
+    contents: Callable[[Tensor], list[np.ndarray]] | None,
 ) -> None:
-    """`contents` gives a tensor's bytes, in pieces."""
+    """`contents` gives a tensor's bytes, in pieces. Without it the file is sparse."""
     header = b"GGUF" + struct.pack("<IQQ", 3, len(tensors), len(metadata))
     header += b"".join(encode_string(key) + encode_value(value) for key, value in metadata.items())
     size = 0
@@ -133,7 +133,8 @@ def write_gguf(
         header += struct.pack(
             f"<I{len(shape)}QIQ", len(shape), *shape[::-1], TYPES[kind].number, size
         )
-        for piece in contents(tensor):
+        size += 0 if contents else byte_count(shape, kind)
+        for piece in contents(tensor) if contents else []:
             pieces.append((piece, size))
             size += piece.nbytes
         size += -size % ALIGNMENT
@@ -141,7 +142,7 @@ def write_gguf(
     with open(path, "w+b") as file:
         file.write(header)
         file.truncate(len(header) + size)
-    if size == 0:
+    if not pieces:
         return
     # Writes to one file take turns, but faults on its mapping do not.
     data = np.memmap(path, np.uint8, "r+", len(header))
