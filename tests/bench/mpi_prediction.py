@@ -51,17 +51,16 @@ def main() -> None:
     if options.full:
         print(printed)
         return
-    print(
-        "| step | strategy | GPUs | fullest GPU, GiB | transfers | MiB moved | predicted ms | planning, s |"
-    )
+    print("| step | strategy | GPUs | fullest, GiB | transfers | MiB moved | ms | planning, s |")
     print("|---" * 8 + "|")
     for step in ("prefill", "decode"):
         plan = json.loads(printed)[f"{step}_plan"]
         gpus = [device for device in plan["devices"] if device["name"].startswith("mpi:")]
         fullest = max(device["peak_bytes"] for device in gpus) / 2**30
+        transfers = len(plan["transfers"])
         moved = sum(transfer["bytes"] for transfer in plan["transfers"]) / 2**20
         print(
-            f"| {step} | {plan['strategy']} | {len(gpus)} | {fullest:.1f} | {len(plan['transfers'])}"
+            f"| {step} | {plan['strategy']} | {len(gpus)} | {fullest:.1f} | {transfers}"
             f" | {moved:.1f} | {plan['predicted_ms']:.0f} | {plan['planning_ms'] / 1e3:.1f} |"
         )
 

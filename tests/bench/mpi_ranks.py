@@ -79,9 +79,7 @@ def time_layers(options: argparse.Namespace, work: Path) -> None:
 
 def time_exchanges(options: argparse.Namespace) -> None:
     modes = ("never", "always", "auto")
-    print(
-        f"| transport | FFT | {' | '.join(f'{mode}, ms' for mode in modes)} |\n|---|---|---|---|---|"
-    )
+    print("| transport | FFT | never, ms | always, ms | auto, ms |\n|---|---|---|---|---|")
     for transport in TRANSPORTS:
         for length in options.lengths:
             fft = [str(options.build / "bin" / "example-fft"), "--json", "--devices", "mpi"]
