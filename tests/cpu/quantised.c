@@ -41,11 +41,11 @@ static void expect_exact(ty_operand left, ty_operand right) {
 
 static void every_type_matches_in_every_kernel(void **state) {
     (void)state;
-    static const int64_t rows[] = {1, 3, 4, 11, 33};
+    static const int64_t rows[] = {1, 3, 4, 11, 67};
     for (ty_dtype dtype = TY_Q4_0; dtype <= TY_Q6_K; dtype++) {
         for (size_t index = 0; index < TY_COUNT(rows); index++) {
             const int64_t depth = dtype < TY_Q4_K ? 544 : 768;
-            const ty_operand right = weights(dtype, depth, 67);
+            const ty_operand right = weights(dtype, depth, rows[index] < 64 ? 67 : 35);
             expect_exact(DENSE(TY_F32, rows[index], depth),
                          (dtype + index) % 4 ? constant(right) : right);
         }
@@ -57,13 +57,13 @@ static void products_cross_every_block_edge(void **state) {
     expect_exact(DENSE(TY_F32, 2, 8192 + 64), weights(TY_Q8_0, 8192 + 64, 65));
     expect_exact(DENSE(TY_F32, 1, 8192 + 256), constant(weights(TY_Q6_K, 8192 + 256, 20)));
     expect_exact(DENSE(TY_F32, 1, 64), constant(weights(TY_Q5_0, 64, 1100)));
-    expect_exact(DENSE(TY_F32, 38, 32), constant(weights(TY_Q5_1, 32, 530)));
+    expect_exact(DENSE(TY_F32, 68, 32), constant(weights(TY_Q5_1, 32, 530)));
     expect_exact(DENSE(TY_F32, 530, 64), constant(weights(TY_Q4_0, 64, 30)));
 }
 
 static void batches_share_weights_or_have_their_own(void **state) {
     (void)state;
-    for (int64_t rows = 1; rows < 40; rows *= 6) {
+    for (int64_t rows = 1; rows <= 64; rows *= 8) {
         const ty_operand right = laid_out(DENSE(TY_Q4_K, 3, 256, 9), "021", 0);
         expect_exact(DENSE(TY_F32, 3, rows, 256), right);
         expect_exact(laid_out(DENSE(TY_F32, 3, rows, 256), "102", 0),
@@ -73,9 +73,9 @@ static void batches_share_weights_or_have_their_own(void **state) {
 
 static void one_executable_serves_every_run_time_height(void **state) {
     (void)state;
-    static const int64_t rows[] = {1, 5, 31, 32};
+    static const int64_t rows[] = {1, 5, 63, 64};
     for (size_t index = 0; index < TY_COUNT(rows); index++) {
-        ty_operand left = DENSE(TY_F32, 32, 256);
+        ty_operand left = DENSE(TY_F32, 64, 256);
         left.extent_scalar[0] = 1;
         ty_draft draft;
         describe(&draft, left, constant(weights(TY_Q6_K, 256, 20)));
@@ -109,7 +109,7 @@ static void extreme_values_do_not_saturate(void **state) {
 
 static void a_nan_spoils_only_its_own_row(void **state) {
     (void)state;
-    for (int64_t rows = 2; rows < 40; rows *= 4) {
+    for (int64_t rows = 2; rows <= 72; rows *= 6) {
         ty_draft draft;
         describe(&draft, DENSE(TY_F32, rows, 64), constant(weights(TY_Q4_0, 64, 5)));
         problem what;
@@ -121,9 +121,9 @@ static void a_nan_spoils_only_its_own_row(void **state) {
 
 static void any_activations_are_rounded_and_gated(void **state) {
     (void)state;
-    for (int64_t rows = 1; rows < 60; rows *= 7) {
+    for (int64_t rows = 1; rows <= 64; rows *= 8) {
         ty_draft draft;
-        describe(&draft, laid_out(DENSE(rows == 7 ? TY_F16 : TY_F32, rows, 288), "10", 1),
+        describe(&draft, laid_out(DENSE(rows == 8 ? TY_F16 : TY_F32, rows, 288), "10", 1),
                  constant(weights(TY_Q4_0, 288, 70)));
         ty_operand output = natural_output(&draft);
         output.dtype = TY_F32;

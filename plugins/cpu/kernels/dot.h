@@ -82,13 +82,20 @@ INLINE vector_mask dot_add(const dot_method how, vector_mask sum, vector_mask we
 #endif
         return sum;
     }
+    const bool is_signed = how == DOT_SIGNED;
+    const vector_shorts pairs =
+        dot_pairs(is_signed ? weights ^ ~0x7f7f7f7f : weights, values, is_signed);
+#if LANES > 4
+    /* Left to itself, the compiler forms all of a tile's products first, and spills its sums. */
     if (how == DOT_NIBBLES) {
-        return (vector_mask)((vector_shorts)sum + dot_pairs(weights, values, false));
+        __asm__("vpaddw %1, %0, %0" : "+v"(sum) : "v"(pairs));
+    } else {
+        __asm__("vpaddd %1, %0, %0" : "+v"(sum) : "v"(dot_widen(pairs)));
     }
-    if (how == DOT_SIGNED) {
-        return sum + dot_widen(dot_pairs(weights ^ ~0x7f7f7f7f, values, true));
-    }
-    return sum + dot_widen(dot_pairs(weights, values, false));
+    return sum;
+#else
+    return how == DOT_NIBBLES ? (vector_mask)((vector_shorts)sum + pairs) : sum + dot_widen(pairs);
+#endif
 }
 
 INLINE vector dot_end(const dot_method how, vector_mask sum, const float *group) {

@@ -13,9 +13,6 @@ enum { SUMS_BYTES = CPU_SUMS_STRIDE * sizeof(float) };
 #define TILE_LOAD(tile, source, stride)                                                            \
     __asm__ volatile("tileloadd (%0,%1,1), %%tmm" #tile ::"r"(source), "r"((int64_t)(stride))      \
                      : "memory")
-#define TILE_STREAM(tile, source, stride)                                                          \
-    __asm__ volatile("tileloaddt1 (%0,%1,1), %%tmm" #tile ::"r"(source), "r"((int64_t)(stride))    \
-                     : "memory")
 #define TILE_STORE(tile, target, stride)                                                           \
     __asm__ volatile("tilestored %%tmm" #tile ", (%0,%1,1)" ::"r"(target), "r"((int64_t)(stride))  \
                      : "memory")
@@ -71,19 +68,23 @@ static void convert(float *pairs, const float *expanded, cpu_format format, int6
 INLINE void multiply(float *sums, const float *left, const float *right, int64_t steps,
                      const char **upcoming, int64_t lines) {
     float *lower = sums + TILE_ROWS * CPU_SUMS_STRIDE;
-    TILE_STREAM(0, sums, SUMS_BYTES);
-    TILE_STREAM(1, sums + LANES, SUMS_BYTES);
-    TILE_STREAM(2, lower, SUMS_BYTES);
-    TILE_STREAM(3, lower + LANES, SUMS_BYTES);
+    TILE_LOAD(0, sums, SUMS_BYTES);
+    TILE_LOAD(1, sums + LANES, SUMS_BYTES);
+    TILE_LOAD(2, lower, SUMS_BYTES);
+    TILE_LOAD(3, lower + LANES, SUMS_BYTES);
     for (int64_t step = 0; step < steps; step++, left += 2 * TILE_WORDS, right += TILE_WORDS) {
-        TILE_STREAM(4, left, ROW_BYTES);
+        TILE_LOAD(4, left, ROW_BYTES);
         TILE_LOAD(6, right, ROW_BYTES);
         TILE_MULTIPLY(0, 4, 6);
         TILE_LOAD(7, right + steps * TILE_WORDS, ROW_BYTES);
         TILE_MULTIPLY(1, 4, 7);
-        TILE_STREAM(5, left + TILE_WORDS, ROW_BYTES);
+        TILE_LOAD(5, left + TILE_WORDS, ROW_BYTES);
         TILE_MULTIPLY(2, 5, 6);
         TILE_MULTIPLY(3, 5, 7);
+        UNROLL
+        for (int row = 0; row < CPU_AMX_ROWS; row++) {
+            __builtin_prefetch(left + 4 * TILE_WORDS + row * LANES); /* two steps ahead */
+        }
         for (int64_t line = 0; line < lines; line++, *upcoming += ROW_BYTES) {
             __builtin_prefetch(*upcoming, 0, 2);
         }

@@ -41,8 +41,14 @@ CPU_KERNEL_TABLE(KERNEL_DECLARATION)
 cpu_round_function KERNEL(round_bf16);
 cpu_blocks_function KERNEL(multiply_amx);
 
+/* Under a sanitizer, specialised code makes the same accesses and takes far longer to compile. */
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define INLINE static inline
+#define UNROLL
+#else
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("GCC unroll 16")
+#endif
 
 /* Hides a variable's value, so that the compiler keeps one index, not a pointer for each row. */
 #define OPAQUE(variable) __asm__("" : "+r"(variable))

@@ -10,6 +10,8 @@
 enum {
     /* Up to here, unpacking the weights for each row is quicker than storing them unpacked. */
     MAX_SINGLE_ROWS = 3,
+    /* From here up, AMX repays converting the weights to bf16. */
+    MIN_AMX_ROWS = 2 * CPU_AMX_ROWS,
     MAX_BLOCK_ROWS = 512,
     MAX_CHUNK = 8192,
     TASKS_PER_THREAD = 8,
@@ -41,7 +43,7 @@ typedef struct method {
 
 /* More rows never choose a method that takes less scratch. */
 static method choose_method(const cpu_kernels *kernels, ty_dtype dtype, int64_t rows) {
-    if (kernels->multiply_amx && rows >= CPU_AMX_ROWS) {
+    if (kernels->multiply_amx && rows >= MIN_AMX_ROWS) {
         return (method){.round = kernels->round_bf16,
                         .multiply = kernels->multiply_amx,
                         .tile_rows = CPU_AMX_ROWS,
