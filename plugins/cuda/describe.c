@@ -1,6 +1,7 @@
 /* Finds and describes the GPUs, without a context. */
 #include "calls.h"
 
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -47,8 +48,7 @@ static void estimate_speeds(gpu_hardware *gpu, const gpu_facts *facts) {
                            : gpu->architecture == 80 || facts->major == 10 ? 1200
                                                                            : 350;
     description->flops_f32 = clocks * f32_per_clock;
-    description->flops_f16 =
-        clocks * (gpu->target.units == GPU_UNITS_NONE ? f32_per_clock : f16_per_clock);
+    description->flops_f16 = clocks * f16_per_clock;
     description->bandwidth = 0.85 * 2e3 * facts->memory_khz * facts->bus_bits / 8;
     description->link_bandwidth = gpu->architecture >= 90   ? 43e9
                                   : gpu->architecture >= 80 ? 22e9
@@ -56,6 +56,18 @@ static void estimate_speeds(gpu_hardware *gpu, const gpu_facts *facts) {
     description->link_latency = 10e-6;
     description->node_cost = 3e-6;
     description->partition_cost = 10e-6;
+}
+
+/* A newer GPU runs an older one's code, within the least shared memory of its generation. */
+static void lower_capability(const ty_plugin *plugin, gpu_hardware *gpu, gpu_facts *facts) {
+    static const struct {
+        int architecture, shared_bytes;
+    } choices[] = {{INT_MAX, 0}, {75, 64 << 10}, {80, 99 << 10}};
+    size_t choice = (size_t)ty_host_option(plugin->host, NULL, "generation").integer;
+    if (choice < TY_COUNT(choices) && choices[choice].architecture < gpu->architecture) {
+        gpu->architecture = choices[choice].architecture;
+        facts->shared_bytes = choices[choice].shared_bytes;
+    }
 }
 
 static ty_status read_gpu(ty_plugin *plugin, int ordinal, gpu_hardware *gpu, ty_error *error) {
@@ -73,12 +85,13 @@ static ty_status read_gpu(ty_plugin *plugin, int ordinal, gpu_hardware *gpu, ty_
     TY_TRY(CUDA_CALL(driver, error, cuDeviceGetUuid, &uuid, gpu->handle));
     TY_TRY(CUDA_CALL(driver, error, cuDeviceTotalMem, &memory, gpu->handle));
     gpu->architecture = facts.major * 10 + facts.minor;
+    lower_capability(plugin, gpu, &facts);
     gpu->target = (gpu_target){
         .processors = (uint32_t)facts.processors,
         .shared_bytes = (uint32_t)facts.shared_bytes,
         .units = gpu->architecture == 90   ? GPU_UNITS_HOPPER
                  : gpu->architecture >= 80 ? GPU_UNITS_AMPERE
-                                           : GPU_UNITS_NONE,
+                                           : GPU_UNITS_TURING,
         .has_bf16 = gpu->architecture >= 80,
         .allows_f16_sums = ty_host_option(plugin->host, NULL, "f16_accumulation").integer != 0,
     };

@@ -18,6 +18,12 @@ static const ty_option options[] = {
      .key = "f16_accumulation",
      .default_value = "false",
      .help = "Allow f16 products to keep their sums in f16, which GeForce cards do faster"},
+    {.struct_size = sizeof(ty_option),
+     .type = TY_OPTION_CHOICE,
+     .key = "generation",
+     .default_value = "native",
+     .choices = "native|turing|ampere",
+     .help = "Run the kernels of an older generation of GPU than this one"},
 };
 
 static ty_status create(const ty_host *host, ty_plugin **out_plugin, uint32_t *out_device_count,

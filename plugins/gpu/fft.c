@@ -11,6 +11,25 @@ typedef struct fft_pass {
     int64_t done, radix;
 } fft_pass;
 
+static bool fits_block(int64_t length) {
+    return length >= 8 && length <= GPU_FFT_VALUES && (length & (length - 1)) == 0;
+}
+
+bool gpu_fft_needs_no_library(const ty_node *node) {
+    /* A block then reads runs of at least 64 bytes. */
+    enum { LONGEST_STRIDED = GPU_FFT_VALUES / 8 };
+    const ty_operand *input = ty_node_input(node, 0);
+    const ty_operand *output = ty_node_output(node, 0);
+    bool suits = true;
+    for (uint32_t axis = 0; axis < output->rank; axis++) {
+        int64_t length = output->shape[axis];
+        bool is_contiguous = input->strides[axis] == 1 && output->strides[axis] == 1;
+        suits = suits && ((node->attributes.fft.axes >> axis & 1) == 0 || length == 1 ||
+                          (fits_block(length) && (is_contiguous || length <= LONGEST_STRIDED)));
+    }
+    return suits;
+}
+
 static int64_t next_radix(int64_t length) {
     for (int64_t radix = MERGED_RADIX; radix > 1; radix--) {
         if (length % radix == 0) {
@@ -28,15 +47,15 @@ static int64_t next_radix(int64_t length) {
 static ty_status emit_pass(gpu_lowering *lowering, const gpu_view *target, const gpu_view *source,
                            fft_pass pass, double scale) {
     gpu_view views[3] = {*target, *source};
-    views[1].strides[pass.axis] = 0;
-    views[2].strides[pass.axis] = 1;
+    bool is_whole = pass.radix == source->shape[pass.axis] && fits_block(pass.radix);
     gpu_launch launch;
-    gpu_launch_init(&launch, "fft_pass");
+    gpu_launch_init(&launch, is_whole ? "fft_lines" : "fft_pass");
     gpu_fft_arguments *arguments = &launch.arguments.fft;
     *arguments = (gpu_fft_arguments){
         .source = source->address,
         .target = target->address,
         .source_stride = source->strides[pass.axis],
+        .target_stride = target->strides[pass.axis],
         .length = source->shape[pass.axis],
         .done = gpu_divider_for(pass.done),
         .radix = gpu_divider_for(pass.radix),
@@ -44,6 +63,19 @@ static ty_status emit_pass(gpu_lowering *lowering, const gpu_view *target, const
         .scale = (float)scale,
     };
     gpu_axes axes;
+    if (is_whole) {
+        gpu_axes_of(&axes, views, 2, 1U << pass.axis);
+        gpu_axes_to_space(&axes, &arguments->space);
+        launch.kernel.constants[GPU_KIND] = (uint32_t)__builtin_ctzll((uint64_t)pass.radix);
+        launch.kernel.constants[GPU_VARIANT] =
+            arguments->space.count > 1 && axes.strides[0][0] < arguments->target_stride;
+        launch.threads = GPU_FFT_VALUES / 8;
+        launch.shared_bytes = GPU_FFT_VALUES * 2 * sizeof(float);
+        launch.blocks = gpu_ceiling(arguments->space.count * pass.radix, GPU_FFT_VALUES);
+        return gpu_emit(lowering, &launch);
+    }
+    views[1].strides[pass.axis] = 0;
+    views[2].strides[pass.axis] = 1;
     gpu_axes_of(&axes, views, 3, 0);
     gpu_axes_to_space(&axes, &arguments->space);
     return gpu_emit_loop(lowering, &launch, arguments->space.count);
@@ -56,7 +88,8 @@ ty_status gpu_lower_fft(gpu_lowering *lowering) {
     uint32_t count = 0;
     for (uint32_t axis = 0; axis < output->rank; axis++) {
         for (int64_t done = 1; (fft->axes >> axis & 1) != 0 && done < output->shape[axis];) {
-            int64_t radix = next_radix(output->shape[axis] / done);
+            int64_t length = output->shape[axis];
+            int64_t radix = fits_block(length) ? length : next_radix(length / done);
             if (radix > LARGEST_RADIX) {
                 return gpu_decline(lowering,
                                    "its length has the prime factor %" PRId64 ", above %d", radix,

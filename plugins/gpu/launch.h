@@ -169,6 +169,8 @@ ty_status gpu_fuse(const gpu_target *target, ty_partition *partition, uint8_t *o
                    ty_error *error);
 /* Emits the launches of such a run. Its requests share `emit`, `context` and `scalar_use`. */
 ty_status gpu_lower_fused(const gpu_request *requests, uint32_t count, ty_error *error);
+/* Whether our own kernels do this FFT in one full-speed pass over memory for each axis. */
+bool gpu_fft_needs_no_library(const ty_node *node);
 /* Emits what scales the output of an FFT node that a library has transformed. */
 ty_status gpu_lower_fft_scale(const gpu_request *request, ty_error *error);
 /* The packing extension. */

@@ -18,7 +18,7 @@ add_dependencies(cuda-fixture tensoryard-cuda)
 tensoryard_add_suite(cuda-host SOURCES host.c LIBRARIES cuda-fixture)
 tensoryard_add_suite(cuda-graphs SOURCES graphs.c LIBRARIES cuda-fixture)
 
-set(TENSORYARD_CUDA_ARCHITECTURES "75;80;90;120" CACHE STRING
+set(TENSORYARD_CUDA_ARCHITECTURES "75;80;86;89;90;100;120" CACHE STRING
     "The architectures for which the tests assemble the CUDA kernels")
 tensoryard_add_test(cuda-assemble LABELS slow COMMAND
   ${TENSORYARD_PYTHON} "${CMAKE_CURRENT_SOURCE_DIR}/assemble.py" $<TARGET_FILE:tensoryard-check>
@@ -33,8 +33,16 @@ add_gpu_test(conformance)
 add_gpu_test(virtual-devices --set virtual_devices=2 --only ^contract --only ^partition)
 add_gpu_test(without-graphs --set graphs=false --only ^partition)
 add_gpu_test(without-libraries --set libraries=false --only ^fft)
-foreach(kernel IN ITEMS hopper_product_64x64 hopper_product_64x128 hopper_product_128x64
-                        hopper_product_128x128 hopper_product_128x192 hopper_product_128x256
+foreach(generation IN ITEMS turing ampere)
+  add_gpu_test(${generation} --set generation=${generation})
+endforeach()
+foreach(tile IN ITEMS 64x32 64x64 64x128 128x64)
+  foreach(way IN ITEMS whole split cluster)
+    add_gpu_test(hopper_product_${tile}_${way} --set prefer_kernel=hopper_product_${tile}_${way}
+                 --only ^matmul --only ^conv)
+  endforeach()
+endforeach()
+foreach(kernel IN ITEMS hopper_product_128x128 hopper_product_128x192 hopper_product_128x256
                         ampere_product_64x64 ampere_product_128x64 ampere_product_128x128
                         tiled_product_128)
   add_gpu_test(${kernel} --set prefer_kernel=${kernel} --only ^matmul --only ^conv)
@@ -48,8 +56,11 @@ tensoryard_add_test(cuda-gpu-large-tensors LABELS slow COMMAND
 add_library(gpu-rig STATIC gpu_rig.c)
 target_include_directories(gpu-rig PUBLIC ..)
 target_link_libraries(gpu-rig PUBLIC tensoryard tensoryard-sdk)
-add_executable(test-cuda-reshaping reshaping.c)
-target_link_libraries(test-cuda-reshaping PRIVATE gpu-rig)
-tensoryard_add_test(cuda-gpu-reshaping LABELS slow COMMAND test-cuda-reshaping)
+foreach(name IN ITEMS reshaping half-sums)
+  string(REPLACE "-" "_" source "${name}.c")
+  add_executable(test-cuda-${name} ${source})
+  target_link_libraries(test-cuda-${name} PRIVATE gpu-rig)
+  tensoryard_add_test(cuda-gpu-${name} LABELS slow COMMAND test-cuda-${name})
+endforeach()
 add_executable(bench-graph-replay ../bench/graph_replay.c)
 target_link_libraries(bench-graph-replay PRIVATE gpu-rig)

@@ -13,11 +13,14 @@ import sys
 
 HALF_PRODUCT = ["--only", "matmul f16[", "--every", "45"]
 HALF_ATTENTION = ["--only", "attention f16[", "--every", "6"]
+SAME_CODE_AS_OTHERS = ("86", "89", "100")
 HOPPER_TILES = ("64x64", "64x128", "128x64", "128x128", "128x192", "128x256")
 
 
 def selections(architecture: str) -> list[list[str]]:
     """Every op is sampled on one architecture, and more thinly on the others."""
+    if architecture in SAME_CODE_AS_OTHERS:
+        return [HALF_PRODUCT]
     if architecture != "90":
         return [["--skip", "^contract", "--every", "97"], HALF_PRODUCT, HALF_ATTENTION]
     tiles = [f"prefer_kernel=hopper_product_{tile}" for tile in HOPPER_TILES]

@@ -214,14 +214,16 @@ typedef struct gpu_attention_arguments {
     float scale;
 } gpu_attention_arguments;
 
-/* One Stockham pass: merges `radix` transforms of length `done`. */
+enum { GPU_FFT_BITS = 12, GPU_FFT_VALUES = 1 << GPU_FFT_BITS };
+
+/* One Stockham pass, which merges `radix` transforms of length `done`; or whole lines. */
 typedef struct gpu_fft_arguments {
     uint64_t source, target;
-    int64_t source_stride;
+    int64_t source_stride, target_stride;
     int64_t length;
     gpu_divider done, radix;
     float sign, scale;
-    gpu_space space; /* target, source without the axis, position on the axis */
+    gpu_space space; /* target, source without the axis, position on the axis; or the lines */
 } gpu_fft_arguments;
 
 #endif

@@ -89,7 +89,8 @@ static ty_status find_runs(ty_device *device, ty_executable *executable, ty_erro
         step->span = index == leader ? spans[index] : 0;
         step->is_stale = true;
         executable->steps[leader].shaping_scalars |= gpu_shaping_scalars(node);
-        if (node->op == TY_OP_FFT && device->vendor->fft_plan != NULL) {
+        if (node->op == TY_OP_FFT && device->vendor->fft_plan != NULL &&
+            !gpu_fft_needs_no_library(node)) {
             step->fft = device->vendor->fft_plan(device, node, gpu_step_scratch(partition, index));
         }
     }

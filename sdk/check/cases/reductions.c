@@ -129,6 +129,8 @@ static void fft_cases(ty_case *built) {
         {SHAPE(3, 14, 5), 2, BACKWARDS}, {SHAPE(2, 16, 12), 6, TRANSPOSED},
         {SHAPE(16, 16, 16), 7, DENSE},   {SHAPE(3, 3, 64), 7, DENSE},
         {SHAPE(7, 2, 11, 5), 13, DENSE}, {SHAPE(UP_TO(6, 0), 16), 2, DENSE},
+        {SHAPE(1024, 5), 1, DENSE},      {SHAPE(8, 2048), 3, DENSE},
+        {SHAPE(2, 4096), 2, STEPPED},
     };
     for (size_t i = 0; i < TY_COUNT(specs); i++) {
         for (uint32_t inverse = 0; inverse < 2; inverse++) {
