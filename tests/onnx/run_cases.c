@@ -115,7 +115,9 @@ static const char *verdict(ty_status status) {
     }
 }
 
-static void report_case(ty_context *context, const char *folder) {
+/* A device closes with its last session, and opening a GPU takes longer than a case. So the last
+   session that passed is `kept` until there is another. */
+static void report_case(ty_context *context, const char *folder, ty_session **kept) {
     test_case test = {.folder = folder};
     ty_error error = {0};
     ty_status status = run_case(context, &test, &error);
@@ -127,7 +129,8 @@ static void report_case(ty_context *context, const char *folder) {
         ty_tensor_release(test.outputs[i]);
         ty_tensor_release(test.expected[i]);
     }
-    ty_session_release(test.session);
+    ty_session_release(status == TY_OK ? *kept : test.session);
+    *kept = status == TY_OK ? test.session : *kept;
     ty_model_release(test.model);
     printf("%s %s\n", verdict(status), status == TY_OK ? "" : error.message);
     (void)fflush(stdout);
@@ -146,9 +149,11 @@ int main(int count, char **arguments) {
         status = ty_config_set(config, arguments[next], equals + 1, &error);
     }
     status = status == TY_OK ? ty_context_create(config, &context, &error) : status;
+    ty_session *kept = NULL;
     for (; status == TY_OK && next < count; next++) {
-        report_case(context, arguments[next]);
+        report_case(context, arguments[next], &kept);
     }
+    ty_session_release(kept);
     if (status != TY_OK) {
         (void)fprintf(stderr, "%s\n", error.message);
     }
