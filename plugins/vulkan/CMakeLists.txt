@@ -19,9 +19,9 @@ if(NOT glslc OR NOT headers)
 endif()
 
 # Sets `result` to whether both the shader compiler and the headers know an extension.
-function(check_extension extension result)
+function(check_extension in_glsl extension result)
   set(probe "${CMAKE_CURRENT_BINARY_DIR}/probe.comp")
-  file(WRITE "${probe}" "#version 450\n#extension GL_${extension} : require\nvoid main() {}\n")
+  file(WRITE "${probe}" "#version 450\n#extension GL_${in_glsl} : require\nvoid main() {}\n")
   execute_process(COMMAND "${glslc}" --target-env=vulkan1.3 "${probe}" -o "${probe}.spv"
                   RESULT_VARIABLE failed OUTPUT_QUIET ERROR_QUIET)
   file(STRINGS "${headers}/vulkan/vulkan_core.h" declared REGEX "#define VK_${extension} 1")
@@ -32,8 +32,9 @@ function(check_extension extension result)
     message(STATUS "The Vulkan plugin is built without ${extension}: glslc or the headers are old")
   endif()
 endfunction()
-check_extension(KHR_cooperative_matrix with_khr)
-check_extension(NV_cooperative_matrix2 with_nv2)
+check_extension(EXT_integer_dot_product KHR_shader_integer_dot_product with_dots)
+check_extension(KHR_cooperative_matrix KHR_cooperative_matrix with_khr)
+check_extension(NV_cooperative_matrix2 NV_cooperative_matrix2 with_nv2)
 
 # Compiles shaders/SOURCE.comp to NAME.inc, the words of a C array. The driver optimises a shader
 # once it is specialised, so glslc does not.
@@ -45,11 +46,18 @@ function(add_shader name source version)
     COMMAND "${glslc}" --target-env=vulkan${version} -mfmt=c -Werror ${ARGN} "${path}" -o ${name}.inc)
   set(shaders ${shaders} ${name}.inc PARENT_SCOPE)
 endfunction()
-foreach(name attention elementwise fft gather line normalise product reduce transpose window)
+foreach(name attention attention_decode attention_merge elementwise expand fft gather line matvec
+             matvec_packed normalise product reduce rotary transpose window)
   add_shader(${name} ${name} 1.2)
 endforeach()
+add_shader(attention_step attention_decode 1.2 -DSTORES)
+add_shader(product_blocks product 1.2 -DBLOCKS)
+if(with_dots)
+  add_shader(matvec_dots matvec_packed 1.3 -DINTEGER_DOTS)
+endif()
 if(with_khr)
   add_shader(attention_khr attention 1.3 -DMATRICES)
+  add_shader(product_blocks_khr product 1.3 -DMATRICES -DBLOCKS)
   add_shader(product_khr product 1.3 -DMATRICES)
 endif()
 if(with_nv2)
@@ -67,6 +75,7 @@ endif()
 add_library(tensoryard-vulkan-headers INTERFACE)
 target_include_directories(tensoryard-vulkan-headers SYSTEM INTERFACE "${private_headers}")
 target_compile_definitions(tensoryard-vulkan-headers INTERFACE VK_NO_PROTOTYPES
+                           WITH_INTEGER_DOTS=${with_dots}
                            WITH_KHR_MATRICES=${with_khr} WITH_NV2_MATRICES=${with_nv2})
 
 file(GLOB sources CONFIGURE_DEPENDS *.c lower/*.c)

@@ -67,6 +67,9 @@ static const char *find_missing_ability(const vk_adapter *adapter) {
         {version12.timelineSemaphore, "timeline semaphores"},
         {(subgroups.supportedOperations & VK_SUBGROUP_FEATURE_ARITHMETIC_BIT) != 0,
          "subgroup arithmetic"},
+        {(subgroups.supportedOperations & VK_SUBGROUP_FEATURE_SHUFFLE_BIT) != 0 &&
+             subgroups.subgroupSize >= 4,
+         "shuffles in subgroups of four or more"},
         {limits->maxComputeWorkGroupInvocations >= 256 && limits->maxComputeWorkGroupSize[0] >= 256,
          "workgroups of 256"},
         {limits->maxComputeSharedMemorySize >= 32768, "32 KiB of shared memory"},
@@ -142,15 +145,17 @@ static void read_limits(vk_adapter *adapter, const extension_list *extensions) {
         .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_SM_BUILTINS_PROPERTIES_NV};
     VkPhysicalDeviceShaderCoreProperties2AMD amd = {
         .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_CORE_PROPERTIES_2_AMD};
+    VkPhysicalDeviceVulkan13Properties version13 = {
+        .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_3_PROPERTIES, .minSubgroupSize = 4};
+    bool has_version13 = adapter->properties.apiVersion >= VK_API_VERSION_1_3;
     bool has_pci = lists(extensions, VK_EXT_PCI_BUS_INFO_EXTENSION_NAME);
     const struct {
         bool present;
         void *link;
     } links[] = {
         {true, &version11},
-        {adapter->properties.apiVersion >= VK_API_VERSION_1_3 ||
-             lists(extensions, VK_KHR_MAINTENANCE_4_EXTENSION_NAME),
-         &buffers},
+        {has_version13, &version13},
+        {has_version13 || lists(extensions, VK_KHR_MAINTENANCE_4_EXTENSION_NAME), &buffers},
         {has_pci, &pci},
         {lists(extensions, VK_EXT_EXTERNAL_MEMORY_HOST_EXTENSION_NAME), &import},
         {lists(extensions, VK_NV_SHADER_SM_BUILTINS_EXTENSION_NAME), &nvidia},
@@ -176,6 +181,10 @@ static void read_limits(vk_adapter *adapter, const extension_list *extensions) {
     adapter->import_alignment = import.minImportedHostPointerAlignment;
     adapter->has_budget = lists(extensions, VK_EXT_MEMORY_BUDGET_EXTENSION_NAME);
     adapter->subgroup_size = version11.subgroupSize;
+    adapter->least_subgroup_size = version13.minSubgroupSize;
+    /* Vulkan 1.3 requires both these and the maintenance4 that its shaders need. */
+    adapter->has_integer_dots =
+        WITH_INTEGER_DOTS && has_version13 && adapter->settings->integer_dots;
     adapter->units = nvidia.shaderSMCount + amd.activeComputeUnitCount;
     if (!adapter->units) {
         adapter->units =
@@ -290,19 +299,22 @@ ty_status vk_adapter_create_device(const vk_adapter *adapter, VkDevice *out_devi
     if (adapter->import_alignment) {
         extensions[info.enabledExtensionCount++] = VK_EXT_EXTERNAL_MEMORY_HOST_EXTENSION_NAME;
     }
-#if WITH_KHR_MATRICES
     VkPhysicalDeviceVulkan13Features version13 = {
         .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_3_FEATURES,
-        .subgroupSizeControl = VK_TRUE,
-        .computeFullSubgroups = VK_TRUE,
+        .subgroupSizeControl = adapter->matrices != MATRICES_NONE,
+        .computeFullSubgroups = adapter->matrices != MATRICES_NONE,
+        .shaderIntegerDotProduct = adapter->has_integer_dots,
         .maintenance4 = VK_TRUE};
+    if (adapter->has_integer_dots || adapter->matrices != MATRICES_NONE) {
+        vk_chain(&info, &version13);
+    }
+#if WITH_KHR_MATRICES
     VkPhysicalDeviceCooperativeMatrixFeaturesKHR khr = {
         .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_FEATURES_KHR,
         .cooperativeMatrix = VK_TRUE};
     if (adapter->matrices != MATRICES_NONE) {
         version12.shaderFloat16 = VK_TRUE;
         version12.vulkanMemoryModel = VK_TRUE;
-        vk_chain(&info, &version13);
         vk_chain(&info, &khr);
         extensions[info.enabledExtensionCount++] = KHR_MATRICES;
     }

@@ -29,6 +29,7 @@ typedef struct vk_tile {
 
 typedef struct vk_settings {
     vk_matrices matrices; /* the best that may be used */
+    bool integer_dots;
     bool zero_copy;
     double max_submission; /* seconds; negative for the default */
     const char *profile;   /* NULL for none */
@@ -57,6 +58,8 @@ typedef struct vk_adapter {
 
     uint32_t units; /* multiprocessors; an estimate where the driver does not say */
     uint32_t subgroup_size;
+    uint32_t least_subgroup_size; /* that the driver may give a shader which asks for none */
+    bool has_integer_dots;
     vk_matrices matrices;
     uint32_t fragment; /* the side of a KHR cooperative matrix */
     uint32_t granularity_count;

@@ -11,9 +11,19 @@ typedef enum vk_shader {
     SHADER_PRODUCT,
     SHADER_PRODUCT_KHR,
     SHADER_PRODUCT_NV2,
+    SHADER_PRODUCT_BLOCKS,
+    SHADER_PRODUCT_BLOCKS_KHR,
+    SHADER_MATVEC,
+    SHADER_MATVEC_PACKED,
+    SHADER_MATVEC_DOTS,
+    SHADER_EXPAND,
     SHADER_ATTENTION,
     SHADER_ATTENTION_KHR,
     SHADER_ATTENTION_NV2,
+    SHADER_ATTENTION_DECODE,
+    SHADER_ATTENTION_STEP,
+    SHADER_ATTENTION_MERGE,
+    SHADER_ROTARY,
     SHADER_WINDOW,
     SHADER_NORMALISE,
     SHADER_REDUCE,
@@ -41,6 +51,7 @@ typedef struct vk_parameters {
         struct vk_transpose transpose;
         struct vk_product product;
         struct vk_attention attention;
+        struct vk_rotary rotary;
         struct vk_normalise normalise;
         struct vk_reduce reduce;
         struct vk_indexing indexing;
@@ -53,12 +64,26 @@ typedef struct vk_binding {
     uint32_t tensor;
     uint64_t offset;
     uint64_t bytes; /* 0 for an unused slot */
+    bool is_written;
 } vk_binding;
+
+/* A word of the parameters that follows a run-time scalar: base + factor * scalar, wrapping. */
+typedef struct vk_link {
+    uint32_t byte;
+    uint32_t scalar;
+    uint32_t base;
+    uint32_t factor;
+    bool is_wide; /* it is two words, which hold just the scalar */
+} vk_link;
+
+enum { MAX_OWN_LINKS = 3 };
 
 typedef struct vk_dispatch {
     vk_variant variant;
     vk_parameters parameters;
     vk_binding bindings[SLOT_COUNT];
+    uint32_t link_count;
+    vk_link links[SLOT_COUNT + MAX_OWN_LINKS];
     VkPipeline pipeline;
     char label[48]; /* the end of its node's name */
 } vk_dispatch;

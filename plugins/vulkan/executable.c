@@ -10,11 +10,13 @@
 
 enum { MAX_REPLAYS = 8 };
 
+/* A recording, and what it is good for. */
 typedef struct replay {
     vk_recording recording;
-    uint64_t *key;     /* what it was recorded for */
-    uint64_t last_use; /* 0 if it holds nothing */
-    uint64_t stream;   /* the identity of the last stream that ran it, and the step */
+    uint64_t *addresses;
+    vk_scalars scalars; /* the values that its parameters hold now, and the ranges that they take */
+    uint64_t last_use;  /* 0 if it holds nothing */
+    uint64_t stream;    /* the identity of the last stream that ran it, and the step */
     uint64_t step;
 } replay;
 
@@ -24,10 +26,10 @@ struct ty_executable {
     uint32_t slot_count;
     uint32_t fixed_slot_count;
     uint32_t scalar_count; /* 0 if no node uses them */
-    /* A copy of a partition that uses them, which is lowered again for each set of values. */
+    /* A copy of a partition that uses them, which is lowered again for each recording. */
     ty_partition *kept;
-    size_t key_words;
-    uint64_t *keys; /* one for each replay, then the current submission's */
+    size_t address_words;
+    uint64_t *words; /* the current submission's addresses, then the replays' arrays */
     uint64_t uses;
     replay replays[MAX_REPLAYS];
 };
@@ -56,29 +58,11 @@ static ty_status keep_if_dynamic(ty_executable *executable, const ty_partition *
     return ty_partition_clone(partition, &executable->kept, error);
 }
 
-/* With `scalars` NULL, run-time extents are taken at their bounds. */
 static ty_status lower_partition(ty_device *device, ty_executable *executable,
-                                 const ty_partition *partition, const int64_t *scalars,
+                                 const ty_partition *partition, vk_scalars *scalars,
                                  ty_error *error) {
-    ty_status verdict = TY_OK;
-    executable->dispatches.count = 0;
-    for (uint32_t i = 0; i < partition->node_count; i++) {
-        const ty_partition_node *entry = ty_partition_node_at(partition, i);
-        vk_scratch scratch = {0};
-        if (entry->scratch_tensor) {
-            scratch.tensor = entry->scratch_tensor - 1;
-            scratch.bytes = executable->tensors[scratch.tensor].bytes;
-        }
-        ty_status status = vk_lower(device->adapter, entry->node, scratch, scalars,
-                                    &executable->dispatches, error);
-        if (status == TY_UNSUPPORTED && partition->out_rejected) {
-            partition->out_rejected[i] = 1;
-            verdict = status;
-        } else if (status != TY_OK) {
-            return status;
-        }
-    }
-    return verdict != TY_OK ? verdict : vk_pipelines_assign(device, &executable->dispatches, error);
+    TY_TRY(vk_lower(device->adapter, partition, scalars, &executable->dispatches, error));
+    return vk_pipelines_assign(device, &executable->dispatches, error);
 }
 
 static ty_status build(ty_device *device, ty_executable *executable, const ty_partition *partition,
@@ -94,15 +78,18 @@ static ty_status build(ty_device *device, ty_executable *executable, const ty_pa
     }
     TY_TRY(lower_partition(device, executable, partition, NULL, error));
     TY_TRY(keep_if_dynamic(executable, partition, error));
-    executable->key_words = 2 * (size_t)(partition->slot_count - partition->fixed_slot_count) +
-                            executable->scalar_count;
-    executable->keys =
-        calloc((MAX_REPLAYS + 1) * executable->key_words + 1, sizeof *executable->keys);
-    if (!executable->keys) {
+    size_t addresses = 2 * (size_t)(partition->slot_count - partition->fixed_slot_count);
+    size_t scalars = executable->scalar_count;
+    executable->address_words = addresses;
+    executable->words = calloc((MAX_REPLAYS + 1) * (addresses + 3 * scalars) + 1, sizeof(uint64_t));
+    if (!executable->words) {
         return vk_no_host_memory(error, "a partition's addresses");
     }
     for (size_t i = 0; i < MAX_REPLAYS; i++) {
-        executable->replays[i].key = executable->keys + i * executable->key_words;
+        replay *entry = &executable->replays[i];
+        entry->addresses = executable->words + (i + 1) * (addresses + 3 * scalars);
+        int64_t *values = (int64_t *)entry->addresses + addresses;
+        entry->scalars = (vk_scalars){values, values + scalars, values + 2 * scalars};
     }
     return TY_OK;
 }
@@ -122,47 +109,74 @@ ty_status vk_executable_prepare(ty_device *device, const ty_partition *partition
     return TY_OK;
 }
 
-static const uint64_t *make_key(ty_executable *executable, const ty_submission *submission) {
-    uint64_t *key = executable->keys + MAX_REPLAYS * executable->key_words;
-    uint64_t *word = key;
+static void note_addresses(ty_executable *executable, const ty_submission *submission) {
+    uint64_t *word = executable->words;
     for (uint32_t i = executable->fixed_slot_count; i < executable->slot_count; i++) {
         const ty_address *slot = &submission->slots[i];
         *word++ = slot->buffer ? slot->buffer->identity : 0;
         *word++ = slot->offset;
     }
-    for (uint32_t i = 0; i < executable->scalar_count; i++) {
-        *word++ = (uint64_t)submission->scalars[i];
-    }
-    return key;
 }
 
-/* The replay for these addresses, recorded over the least recently used one if there is none. */
-static ty_status find_replay(ty_stream *stream, ty_executable *executable,
-                             const ty_submission *submission, replay **out_replay,
-                             ty_error *error) {
-    const uint64_t *key = make_key(executable, submission);
-    size_t key_bytes = executable->key_words * sizeof *key;
+static bool serves(const ty_executable *executable, const replay *entry, const int64_t *scalars) {
+    bool good = entry->last_use && memcmp(entry->addresses, executable->words,
+                                          executable->address_words * sizeof(uint64_t)) == 0;
+    for (uint32_t i = 0; i < executable->scalar_count && good; i++) {
+        good = scalars[i] >= entry->scalars.lowest[i] && scalars[i] <= entry->scalars.highest[i];
+    }
+    return good;
+}
+
+static bool holds(const ty_executable *executable, const replay *entry, const int64_t *scalars) {
+    return !executable->scalar_count ||
+           memcmp(entry->scalars.values, scalars, executable->scalar_count * sizeof *scalars) == 0;
+}
+
+/* Any other stream that ran it has been replaced, and so is idle. */
+static bool is_idle(ty_stream *stream, const replay *entry) {
+    return entry->stream != stream->identity || vk_stream_has_passed(stream, entry->step);
+}
+
+/* One that is ready or can be made so at once, or else the least recently used. */
+static replay *choose_replay(ty_stream *stream, ty_executable *executable, const int64_t *scalars) {
     replay *oldest = executable->replays;
     for (replay *entry = oldest; entry < executable->replays + MAX_REPLAYS; entry++) {
-        if (entry->last_use && memcmp(entry->key, key, key_bytes) == 0) {
-            *out_replay = entry;
-            return TY_OK;
+        if (serves(executable, entry, scalars) &&
+            (holds(executable, entry, scalars) || is_idle(stream, entry))) {
+            return entry;
         }
         oldest = entry->last_use < oldest->last_use ? entry : oldest;
     }
-    /* Any other stream that ran it has been replaced, and so is idle. */
-    if (oldest->stream == stream->identity) {
-        TY_TRY(vk_stream_await_step(stream, oldest->step, error));
-    }
-    oldest->last_use = 0;
+    return oldest;
+}
+
+static ty_status record(ty_device *device, ty_executable *executable, replay *entry,
+                        const ty_address *slots, ty_error *error) {
+    entry->last_use = 0;
     if (executable->kept) {
-        TY_TRY(lower_partition(stream->device, executable, executable->kept, submission->scalars,
-                               error));
+        TY_TRY(lower_partition(device, executable, executable->kept, &entry->scalars, error));
     }
-    TY_TRY(vk_recording_fill(stream->device, &oldest->recording, &executable->dispatches,
-                             executable->tensors, submission->slots, error));
-    memcpy(oldest->key, key, key_bytes);
-    *out_replay = oldest;
+    memcpy(entry->addresses, executable->words, executable->address_words * sizeof(uint64_t));
+    return vk_recording_fill(device, &entry->recording, &executable->dispatches,
+                             executable->tensors, slots, error);
+}
+
+static ty_status make_ready(ty_stream *stream, ty_executable *executable, replay *entry,
+                            const ty_submission *submission, ty_error *error) {
+    bool recorded = serves(executable, entry, submission->scalars);
+    if (recorded && holds(executable, entry, submission->scalars)) {
+        return TY_OK;
+    }
+    if (!is_idle(stream, entry)) {
+        TY_TRY(vk_stream_await_step(stream, entry->step, error));
+    }
+    for (uint32_t i = 0; i < executable->scalar_count; i++) {
+        entry->scalars.values[i] = submission->scalars[i];
+    }
+    if (!recorded) {
+        TY_TRY(record(stream->device, executable, entry, submission->slots, error));
+    }
+    vk_recording_set_scalars(&entry->recording, entry->scalars.values);
     return TY_OK;
 }
 
@@ -174,8 +188,9 @@ ty_status vk_executable_submit(ty_stream *stream, ty_executable *executable,
                        "the partition takes %u run-time scalars, not %u", executable->scalar_count,
                        submission->scalar_count);
     }
-    replay *entry = NULL;
-    TY_TRY(find_replay(stream, executable, submission, &entry, error));
+    note_addresses(executable, submission);
+    replay *entry = choose_replay(stream, executable, submission->scalars);
+    TY_TRY(make_ready(stream, executable, entry, submission, error));
     TY_TRY(vk_stream_step(stream, entry->recording.commands, STEP_WHOLE, error));
     entry->last_use = ++executable->uses;
     entry->stream = stream->identity;
@@ -184,18 +199,26 @@ ty_status vk_executable_submit(ty_stream *stream, ty_executable *executable,
     return TY_OK;
 }
 
+/* The dispatches may be another recording's, so they are made again. */
+static void report(ty_device *device, ty_executable *executable, replay *entry) {
+    ty_error error = {0};
+    if (!executable->kept || vk_lower(device->adapter, executable->kept, &entry->scalars,
+                                      &executable->dispatches, &error) == TY_OK) {
+        vk_recording_report(device, &entry->recording, &executable->dispatches);
+    }
+}
+
 void vk_executable_release(ty_device *device, ty_executable *executable) {
     for (size_t i = 0; i < MAX_REPLAYS; i++) {
         replay *entry = &executable->replays[i];
-        /* With scalars, an older recording may not match the dispatches. */
-        if (entry->last_use && entry->last_use == executable->uses && !executable->kept) {
-            vk_recording_report(device, &entry->recording, &executable->dispatches);
+        if (entry->recording.times && entry->last_use && entry->last_use == executable->uses) {
+            report(device, executable, entry);
         }
         vk_recording_destroy(device, &entry->recording);
     }
     free(executable->dispatches.items);
     free(executable->tensors);
     free(executable->kept);
-    free(executable->keys);
+    free(executable->words);
     free(executable);
 }

@@ -6,7 +6,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
+#include <tensoryard/plugin_kit.h>
 
 enum { MAX_ADAPTERS = 64 };
 
@@ -25,6 +25,11 @@ static const ty_option options[] = {
      .default_value = "auto",
      .choices = "auto|khr|none",
      .help = "the cooperative matrices to use: the best there are, only KHR's, or none"},
+    {.struct_size = sizeof(ty_option),
+     .type = TY_OPTION_BOOL,
+     .key = "integer_dots",
+     .default_value = "true",
+     .help = "multiply quantised weights with the device's 8-bit dot products, if it has them"},
     {.struct_size = sizeof(ty_option),
      .type = TY_OPTION_BOOL,
      .key = "zero_copy",
@@ -55,12 +60,13 @@ static ty_status parse_tile(const char *text, vk_tile *tile, ty_error *error) {
     for (size_t i = 0; i < TY_COUNT(fields); i++) {
         char *end = NULL;
         unsigned long value = strtoul(cursor, &end, 10);
-        bool is_power = value && value <= 256 && (value & (value - 1)) == 0;
+        bool is_power = value && value <= 1024 && (value & (value - 1)) == 0;
         if (!is_power || *end != (i + 1 < TY_COUNT(fields) ? ',' : '\0')) {
-            return ty_fail(error, TY_INVALID_ARGUMENT,
-                           "plugin.vulkan.tile is \"%s\"; it takes six powers of two up to 256, as "
-                           "in 128,128,32,256,2,1",
-                           text);
+            return ty_fail(
+                error, TY_INVALID_ARGUMENT,
+                "plugin.vulkan.tile is \"%s\"; it takes six powers of two up to 1024, as "
+                "in 128,128,32,256,2,1",
+                text);
         }
         *fields[i] = (uint32_t)value;
         cursor = end + 1;
@@ -78,6 +84,7 @@ static ty_status read_settings(const ty_host *host, vk_settings *settings, ty_er
     ty_option_value max_submission = ty_host_option(host, NULL, "max_submission");
     settings->max_submission = max_submission.is_set ? max_submission.real : -1;
     settings->matrices = (vk_matrices)ty_host_option(host, NULL, "matrices").integer;
+    settings->integer_dots = ty_host_option(host, NULL, "integer_dots").integer != 0;
     settings->zero_copy = ty_host_option(host, NULL, "zero_copy").integer != 0;
     settings->profile = option_text(host, "profile");
     const char *tile = option_text(host, "tile");
@@ -184,22 +191,14 @@ static const void *extension(ty_plugin *plugin, const char *name, uint32_t versi
                                                        .read = vk_timestamps_read};
     static const ty_counters_extension counters = {.struct_size = sizeof counters,
                                                    .read = vk_device_read_counters};
-    static const struct {
-        const char *name;
-        const void *table;
-    } extensions[] = {
+    static const ty_offered_extension extensions[] = {
         {TY_EXTENSION_PACKING, &packing},
         {TY_EXTENSION_PINNING, &pinning},
         {TY_EXTENSION_TIMESTAMPS, &timestamps},
         {TY_EXTENSION_COUNTERS, &counters},
     };
     (void)plugin;
-    for (size_t i = 0; i < TY_COUNT(extensions) && version <= 1; i++) {
-        if (strcmp(name, extensions[i].name) == 0) {
-            return extensions[i].table;
-        }
-    }
-    return NULL;
+    return ty_find_extension(extensions, TY_COUNT(extensions), name, version);
 }
 
 static const ty_device_api device_api = {

@@ -24,6 +24,7 @@ void vk_recording_destroy(ty_device *device, vk_recording *recording) {
     device->vk.DestroyQueryPool(device->handle, recording->times, NULL);
     vk_buffer_destroy(device, &recording->parameters);
     free(recording->sets);
+    free(recording->links);
     *recording = (vk_recording){0};
 }
 
@@ -85,7 +86,7 @@ static ty_status locate(const ty_device *device, const vk_dispatch *dispatch,
                            (unsigned long long)offset, (unsigned long long)slot->buffer->bytes);
         }
         ranges[i] = (VkDescriptorBufferInfo){slot->buffer->handle, offset, binding->bytes};
-        spare_input = i < INPUT_SLOTS ? i : spare_input;
+        spare_input = binding->is_written ? spare_input : i;
     }
     for (uint32_t i = 0; i < SLOT_COUNT; i++) {
         if (!dispatch->bindings[i].bytes) {
@@ -113,7 +114,8 @@ static bool track(access_set *accesses, const vk_dispatch *dispatch,
                   const VkDescriptorBufferInfo ranges[SLOT_COUNT]) {
     bool depends = accesses->count + SLOT_COUNT > MAX_ACCESSES;
     for (uint32_t i = 0; i < SLOT_COUNT && !depends; i++) {
-        depends = dispatch->bindings[i].bytes && conflicts(accesses, &ranges[i], i >= SLOT_OUTPUT);
+        const vk_binding *binding = &dispatch->bindings[i];
+        depends = binding->bytes && conflicts(accesses, &ranges[i], binding->is_written);
     }
     if (depends) {
         accesses->count = 0;
@@ -121,7 +123,7 @@ static bool track(access_set *accesses, const vk_dispatch *dispatch,
     for (uint32_t i = 0; i < SLOT_COUNT; i++) {
         if (dispatch->bindings[i].bytes) {
             accesses->ranges[accesses->count] = ranges[i];
-            accesses->written[accesses->count++] = i >= SLOT_OUTPUT;
+            accesses->written[accesses->count++] = dispatch->bindings[i].is_written;
         }
     }
     return depends;
@@ -199,10 +201,48 @@ static ty_status record_dispatches(ty_device *device, const vk_recording *record
     return TY_OK;
 }
 
+static ty_status gather_links(vk_recording *recording, const vk_dispatches *dispatches,
+                              ty_error *error) {
+    size_t count = 0;
+    for (uint32_t i = 0; i < dispatches->count; i++) {
+        count += dispatches->items[i].link_count;
+    }
+    free(recording->links);
+    recording->link_count = 0;
+    recording->links = calloc(count + 1, sizeof *recording->links);
+    if (!recording->links) {
+        return vk_no_host_memory(error, "the places of run-time scalars");
+    }
+    for (uint32_t i = 0; i < dispatches->count; i++) {
+        for (uint32_t own = 0; own < dispatches->items[i].link_count; own++) {
+            vk_link *link = &recording->links[recording->link_count++];
+            *link = dispatches->items[i].links[own];
+            link->byte += i * PARAMETER_PITCH;
+        }
+    }
+    return TY_OK;
+}
+
+void vk_recording_set_scalars(vk_recording *recording, const int64_t *scalars) {
+    for (uint32_t i = 0; i < recording->link_count; i++) {
+        const vk_link *link = &recording->links[i];
+        char *target = recording->parameters.mapped + link->byte;
+        if (link->is_wide) {
+            memcpy(target, &scalars[link->scalar], sizeof *scalars);
+        } else {
+            uint32_t word = link->base + link->factor * (uint32_t)scalars[link->scalar];
+            memcpy(target, &word, sizeof word);
+        }
+    }
+}
+
 ty_status vk_recording_fill(ty_device *device, vk_recording *recording,
                             const vk_dispatches *dispatches, const ty_partition_tensor *tensors,
                             const ty_address *slots, ty_error *error) {
     ty_status status = make_room(device, recording, dispatches->count, error);
+    if (status == TY_OK) {
+        status = gather_links(recording, dispatches, error);
+    }
     if (status == TY_OK) {
         status = vk_commands_begin(device, &recording->commands, error);
     }

@@ -11,6 +11,8 @@ typedef struct vk_recording {
     VkDescriptorPool pool;
     VkDescriptorSet *sets;
     ty_buffer parameters;
+    uint32_t link_count;
+    vk_link *links;    /* into that buffer */
     VkQueryPool times; /* when profiling: a timestamp before the first dispatch, and after each */
 } vk_recording;
 
@@ -18,6 +20,8 @@ typedef struct vk_recording {
 ty_status vk_recording_fill(ty_device *device, vk_recording *recording,
                             const vk_dispatches *dispatches, const ty_partition_tensor *tensors,
                             const ty_address *slots, ty_error *error);
+/* Writes the run-time scalars into an idle recording's parameters. */
+void vk_recording_set_scalars(vk_recording *recording, const int64_t *scalars);
 /* Appends the times of a recording's last, completed run to the profile. */
 void vk_recording_report(ty_device *device, const vk_recording *recording,
                          const vk_dispatches *dispatches);

@@ -163,6 +163,14 @@ ty_status vk_stream_await_step(ty_stream *stream, uint64_t step, ty_error *error
     return await(stream->device, stream->steps, step, TY_FOREVER, error);
 }
 
+bool vk_stream_has_passed(const ty_stream *stream, uint64_t step) {
+    const ty_device *device = stream->device;
+    uint64_t reached = 0;
+    return device->vk.GetSemaphoreCounterValue(device->handle, stream->steps, &reached) ==
+               VK_SUCCESS &&
+           reached >= step;
+}
+
 ty_status vk_stream_complete_on_host(ty_stream *stream, ty_error *error) {
     ty_device *device = stream->device;
     TY_TRY(vk_stream_sync(stream, stream->last_ticket, TY_FOREVER, error));

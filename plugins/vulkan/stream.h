@@ -38,6 +38,7 @@ ty_status vk_stream_sync(ty_stream *stream, uint64_t ticket, uint64_t timeout, t
 ty_status vk_stream_step(ty_stream *stream, VkCommandBuffer commands, uint32_t ends,
                          ty_error *error);
 ty_status vk_stream_await_step(ty_stream *stream, uint64_t step, ty_error *error);
+bool vk_stream_has_passed(const ty_stream *stream, uint64_t step);
 /* Gives out and completes a ticket for work that the host did while the stream was idle. */
 ty_status vk_stream_complete_on_host(ty_stream *stream, ty_error *error);
 

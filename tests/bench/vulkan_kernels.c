@@ -56,7 +56,15 @@ static ty_status time_runs(test_rig *rig, node_trial *trial, double warm_up, dou
 
 static uint32_t repeats_of(const node_trial *trial) {
     ty_op_work work = ty_op_measure(&trial->draft.node);
-    return work.flops > 5e10 || work.bytes > 4e8 ? 1 : 8;
+    return work.flops > 5e10 || work.bytes > 4e8 ? 1 : 16;
+}
+
+/* A model's weights are not in the cache when a product of few rows reads them. */
+static uint32_t copies_of(const node_trial *trial) {
+    const double cache_bytes = 120e6;
+    ty_op_work work = ty_op_measure(&trial->draft.node);
+    bool streams = trial->draft.node.op == TY_OP_MATMUL && work.flops < 32 * work.bytes;
+    return streams ? (uint32_t)fmin(ceil(cache_bytes / work.bytes), repeats_of(trial)) : 1;
 }
 
 static ty_status measure(test_rig *rig, node_trial *trial, double warm_up, double error) {
@@ -76,6 +84,7 @@ static ty_status run_all(test_rig *rig, node_trial *trials, int count, char **te
     double errors[MAX_NODES] = {0};
     for (int i = 0; i < count; i++) {
         TY_TRY(describe_node(texts[i], &trials[i].draft, &rig->error));
+        trials[i].copies = copies_of(&trials[i]);
         TY_TRY(trial_prepare(rig, &trials[i], repeats_of(&trials[i])));
         TY_TRY(trial_run(rig, &trials[i]));
         errors[i] = NAN; /* a transform has no corner that is cheap to check */
@@ -92,7 +101,7 @@ static ty_status run_all(test_rig *rig, node_trial *trials, int count, char **te
     }
     ty_status status = TY_OK;
     for (int i = 0; i < count && status == TY_OK; i++) {
-        status = measure(rig, &trials[i], i == 0 && !path ? 1.5 : 0.04, errors[i]);
+        status = measure(rig, &trials[i], i == 0 && !path ? 1.5 : 0.02, errors[i]);
     }
     if (lock >= 0) {
         /* Closing the device would disturb the next process's times, so it waits for its parent. */

@@ -68,6 +68,18 @@ OTHERS = [
 ]
 
 
+LAYER = ["n=6144 k=4096", "n=4096 k=4096 bias", "n=14336 k=4096", "n=4096 k=14336 bias"]
+DECODE_ATTENTION = [
+    f"attention f16 wide heads=32 groups=8 queries=1 keys={keys} width=128"
+    for keys in (16, 128, 384, 1024, 8192)
+]
+
+
+def layer(weights: str, rows: int = 1) -> list[str]:
+    """The products of a language model's layer."""
+    return [f"matmul {weights} wide transposed constant m={rows} {shape}" for shape in LAYER]
+
+
 def tiles(text: str, matrices: str = "auto") -> list[str]:
     return [f"matrices={matrices} tile={tile}" for tile in text.split()]
 
@@ -90,6 +102,17 @@ GROUPS: dict[str, tuple[list[str], list[str]]] = {
         [*tiles("64,32,16,128,1,1 64,64,16,128,1,1 128,64,16,256,1,1"), "matrices=khr"],
     ),
     "single": (SINGLE, tiles("128,64,16,128,2,1 64,64,16,128,2,1")),
+    "blocks": (
+        layer("q4_0") + layer("q4_k"),
+        tiles("1,32,1,256,8,1 1,32,1,512,8,1 1,32,1,1024,4,1 1,16,1,256,4,1 1,16,1,256,8,1")
+        + tiles("1,16,1,128,8,1 1,8,1,128,4,1 1,64,1,512,4,1 1,32,1,256,2,1"),
+    ),
+    "halves": (layer("f16"), tiles("1,8,1,256,2,1 1,4,1,128,4,1 1,2,1,256,2,1 1,4,1,512,1,1")),
+    "decode-attention": (DECODE_ATTENTION, tiles("1,1,1,256,4,1 4,1,1,256,2,32 1,1,1,512,2,32")),
+    "prefill": (
+        layer("q4_0", 512) + layer("f16", 512),
+        tiles("128,256,64,256,4,1 128,128,64,128,4,2") + ["matrices=khr"],
+    ),
     "others": (OTHERS, []),
 }
 

@@ -43,20 +43,22 @@ endif()
 # Each case costs a shader's compilation. Some ops' cases alternate in twos and threes, so a stride
 # that is to reach every op has neither factor.
 set(TENSORYARD_VULKAN_CHECK_EVERY 7 CACHE STRING "Run every Nth op case on lavapipe; 1 for all")
-add_lavapipe_test(ops "${newest}" $<TARGET_FILE:tensoryard-check> $<TARGET_FILE:tensoryard-vulkan>
-                  --inline --set matrices=none --every ${TENSORYARD_VULKAN_CHECK_EVERY})
+add_lavapipe_test(ops "${newest}" --trust-shaders $<TARGET_FILE:tensoryard-check>
+                  $<TARGET_FILE:tensoryard-vulkan> --inline --set matrices=none
+                  --every ${TENSORYARD_VULKAN_CHECK_EVERY})
 set_tests_properties(vulkan-ops PROPERTIES COST 100 TIMEOUT 1200) # the longest, so it starts first
 add_lavapipe_test(kernels /usr $<TARGET_FILE:test-vulkan-kernels> default "*bias*")
+add_lavapipe_test(blocks "${newest}" $<TARGET_FILE:test-vulkan-kernels> integer_dots=false "*q?_*")
 add_lavapipe_test(driver "${newest}" $<TARGET_FILE:test-vulkan-driver>)
 add_lavapipe_test(models "${newest}" ${pytest} "${CMAKE_CURRENT_SOURCE_DIR}/test_models.py")
 # The composite ops that the plugin declines, which must stay on the device as their parts.
 add_lavapipe_test(parts "${newest}" "${TENSORYARD_PYTHON}" -B
-                  "${PROJECT_SOURCE_DIR}/tests/onnx/node_cases.py" --devices vulkan:0 --at-least 4
-                  test_group_normalization_example test_rotary_embedding test_quantizelinear
+                  "${PROJECT_SOURCE_DIR}/tests/onnx/node_cases.py" --devices vulkan:0 --at-least 3
+                  test_group_normalization_example test_quantizelinear
                   test_dequantizelinear)
 
 # Silence means something only if each layer does notice a missing barrier.
 add_lavapipe_test(system-layer-is-active /usr --expect SYNC-HAZARD
                   $<TARGET_FILE:test-vulkan-driver> unsynchronised)
-add_lavapipe_test(newest-layer-is-active "${newest}" --expect SYNC-HAZARD
+add_lavapipe_test(newest-layer-is-active "${newest}" --trust-shaders --expect SYNC-HAZARD
                   $<TARGET_FILE:test-vulkan-driver> unsynchronised)

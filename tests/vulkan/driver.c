@@ -106,6 +106,38 @@ static void commands_are_recorded_once_for_each_set_of_addresses(void **state) {
     assert_int_equal(rig_counter(&rig, "recordings"), 2);
 }
 
+static void a_growing_cache_is_recorded_again_only_to_split_its_keys(void **state) {
+    (void)state;
+    expect_ok(prepare("attention heads=4 groups=2 queries=1 keys=300 width=16 causal cached", 1));
+    const int64_t counts[] = {1, 2, 37, 128, 129, 300, 3};
+    for (size_t i = 0; i < TY_COUNT(counts); i++) {
+        trial.scalar = counts[i];
+        expect_ok(run_and_compare());
+        assert_int_equal(rig_counter(&rig, "recordings"), i < 4 ? 1 : 2);
+    }
+}
+
+static void many_queries_follow_the_count_of_keys(void **state) {
+    (void)state;
+    expect_ok(prepare("attention heads=2 queries=9 keys=70 width=16 causal cached", 1));
+    for (trial.scalar = 1; trial.scalar <= 70; trial.scalar += 23) {
+        expect_ok(run_and_compare());
+    }
+    assert_int_equal(rig_counter(&rig, "recordings"), 1);
+}
+
+static void pending_runs_keep_their_own_positions(void **state) {
+    (void)state;
+    expect_ok(prepare("update m=40 n=4096", 1));
+    uint64_t ticket = 0;
+    for (trial.scalar = 0; trial.scalar < 39; trial.scalar++) {
+        expect_ok(trial_submit(&rig, &trial, &ticket));
+        expect_ok(ty_op_reference(&trial.draft.node, trial.data, &trial.scalar, &rig.error));
+    }
+    expect_ok(run_and_compare());
+    assert_in_range(rig_counter(&rig, "recordings"), 1, 8);
+}
+
 /* Runs three sums of the trial's inputs, into the given thirds of one tensor. */
 static uint64_t barriers_between(const int64_t thirds[3]) {
     ty_draft drafts[3];
@@ -242,6 +274,9 @@ int main(int argc, char **argv) {
         TEST(a_missing_loader_says_what_to_install),
         TEST(a_malformed_tile_is_refused),
         TEST(commands_are_recorded_once_for_each_set_of_addresses),
+        TEST(a_growing_cache_is_recorded_again_only_to_split_its_keys),
+        TEST(many_queries_follow_the_count_of_keys),
+        TEST(pending_runs_keep_their_own_positions),
         TEST(barriers_stand_only_where_ranges_overlap),
         TEST(workgroups_stay_within_the_count_limit),
         TEST(staged_copies_cross_many_blocks),

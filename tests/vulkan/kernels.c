@@ -20,6 +20,20 @@ static const char *const cases[] = {
     "matmul m=70 n=72 k=72 batch=2 f16 bias gelu",
     "matmul m=16 n=64 k=2048 f16 transposed bias residual",
     "matmul m=33 n=35 k=37 f16 wide constant margin=1",
+    "matmul m=1 n=37 k=1160 f16 wide transposed bias residual",
+    "matmul m=3 n=9 k=256 batch=2 bf16 transposed",
+    "matmul m=1 n=44 k=1056 q4_0 constant bias residual",
+    "matmul m=1 n=8 k=20480 q4_0 constant", /* too deep for two digits */
+    "matmul m=3 n=21 k=160 q5_0 constant",
+    "matmul m=2 n=16 k=96 q5_1 constant",
+    "matmul m=1 n=9 k=64 q8_0 constant",
+    "matmul m=1 n=40 k=768 q4_k constant",
+    "matmul m=2 n=24 k=512 q5_k constant",
+    "matmul m=1 n=17 k=512 q6_k constant",
+    "matmul m=2 n=5 k=512 batch=2 q6_k",
+    "matmul m=130 n=140 k=256 q4_k constant bias residual",
+    "matmul m=129 n=136 k=64 q5_0 bias",
+    "matmul m=140 n=136 k=64 f16 wide constant bias residual",
     "conv batch=2 in=16 out=24 size=9 kernel=3 constant bias residual relu",
     "conv batch=2 in=16 out=72 size=12 kernel=3 stride=2 f16 constant bias relu",
     "conv batch=2 in=32 out=64 size=9 kernel=1 f16 constant bias residual relu",
@@ -32,9 +46,13 @@ static const char *const cases[] = {
     "attention batch=2 heads=2 queries=150 width=64 f16 mask",
     "attention heads=2 groups=1 queries=70 keys=133 width=128 f16 causal",
     "attention heads=2 queries=37 keys=45 width=32 f16 mask full",
+    "attention heads=4 groups=2 queries=70 keys=90 width=32 f16 wide causal",
+    "attention heads=4 groups=2 queries=1 keys=37 width=64 f16 wide causal",
+    "attention heads=4 groups=1 queries=3 keys=800 width=24 f16 causal mask full",
     "norm m=5 n=3072 f16",
     "softmax m=7 n=1001",
     "sum m=2 n=70001",
+    "argmax m=3 n=70001",
     "sum m=70 n=5000 transposed f16",
     "copy batch=2 m=70 n=45 transposed f16",
     "add m=33 n=40 transposed f16",
@@ -42,6 +60,16 @@ static const char *const cases[] = {
 };
 
 static test_rig shared;
+
+/* The largest outputs are several times the root mean square, and so is their rounding. */
+static double tolerance_of(const char *text, const ty_draft *draft) {
+    if (!ty_dtype_is_quantised(draft->operands[1].dtype)) {
+        return strstr(text, "bf16") ? 4e-2 : strstr(text, "f16") ? 8e-3 : 2e-5;
+    }
+    /* Activations are rounded to one digit of a byte, to halves, or to two digits. */
+    const int64_t *shape = draft->operands[0].shape;
+    return shape[2] > 16384 ? 4e-2 : shape[1] > 8 ? 2e-3 : 2e-4;
+}
 
 static void matches_the_reference(void **state) {
     const char *text = *state;
@@ -51,12 +79,11 @@ static void matches_the_reference(void **state) {
     status = status ? status : trial_prepare(&shared, &trial, 1);
     status = status ? status : trial_run(&shared, &trial);
     status = status ? status : trial_measure_error(&shared, &trial, 0, &error);
+    double tolerance = tolerance_of(text, &trial.draft);
     trial_release(&shared, &trial);
     if (status != TY_OK) {
         fail_msg("%s", shared.error.message);
     }
-    /* The largest outputs are several times the root mean square, and so is their rounding. */
-    double tolerance = strstr(text, "bf16") ? 4e-2 : strstr(text, "f16") ? 8e-3 : 2e-5;
     if (!(error <= tolerance)) {
         fail_msg("the error is %g, above %g", error, tolerance);
     }

@@ -16,11 +16,17 @@ static int64_t field(const char *text, const char *name, int64_t absent) {
 }
 
 static ty_dtype weight_type(const char *text) {
+    for (ty_dtype dtype = TY_Q4_0; dtype <= TY_Q6_K; dtype++) {
+        if (field(text, ty_dtype_text(dtype), 0)) {
+            return dtype;
+        }
+    }
     return field(text, "f16", 0) ? TY_F16 : field(text, "bf16", 0) ? TY_BF16 : TY_F32;
 }
 
 static ty_dtype data_type(const char *text) {
-    return field(text, "wide", 0) ? TY_F32 : weight_type(text);
+    return field(text, "wide", 0) || ty_dtype_is_quantised(weight_type(text)) ? TY_F32
+                                                                              : weight_type(text);
 }
 
 /* An operand whose axes lie in memory in the given order, such as "0231" for channels last. */
@@ -74,8 +80,9 @@ static void matmul(const char *text, ty_draft *draft) {
     int64_t k = field(text, "k", 1);
     int64_t margin = field(text, "margin", 0);
     ty_operand a = laid_out(data_type(text), "012", (int64_t[]){batch, m, k + margin});
-    ty_operand b = laid_out(weight_type(text), field(text, "transposed", 0) ? "021" : "012",
-                            (int64_t[]){batch, k, n});
+    bool transposed = field(text, "transposed", 0) || ty_dtype_is_quantised(weight_type(text));
+    ty_operand b =
+        laid_out(weight_type(text), transposed ? "021" : "012", (int64_t[]){batch, k, n});
     ty_operand output = laid_out(data_type(text), "012", (int64_t[]){batch, m, n + margin});
     ty_operand_narrow(&a, 2, margin, k + margin);
     ty_operand_narrow(&output, 2, margin, n + margin);
@@ -124,9 +131,10 @@ static void attention(const char *text, ty_draft *draft) {
     int64_t width = field(text, "width", 64);
     for (int64_t i = 0; i < 3; i++) {
         int64_t count = i ? field(text, "groups", heads) : heads;
-        ty_operand operand = laid_out(data_type(text), "0213",
+        ty_operand operand = laid_out(i ? weight_type(text) : data_type(text), "0213",
                                       (int64_t[]){batch, 3 * count, i ? keys : queries, width});
         ty_operand_narrow(&operand, 1, i * count, (i + 1) * count);
+        operand.extent_scalar[2] = i && field(text, "cached", 0);
         ty_draft_add_input(draft, &operand);
     }
     if (field(text, "mask", 0)) {
@@ -148,8 +156,8 @@ static void rows(const char *text, ty_draft *draft) {
     ty_dtype dtype = op == TY_OP_FFT ? TY_C64 : data_type(text);
     int64_t shape[] = {field(text, "batch", 1), field(text, "m", 1), field(text, "n", 1)};
     ty_operand input = laid_out(dtype, field(text, "transposed", 0) ? "021" : "012", shape);
-    shape[2] = op == TY_OP_REDUCE ? 1 : shape[2];
-    ty_operand output = laid_out(dtype, "012", shape);
+    shape[2] = op == TY_OP_REDUCE || op == TY_OP_ARG_REDUCE ? 1 : shape[2];
+    ty_operand output = laid_out(op == TY_OP_ARG_REDUCE ? TY_I64 : dtype, "012", shape);
     ty_operand vector = along_one_axis(input, 2);
     ty_attributes *attributes = &draft->node.attributes;
     ty_draft_add_input(draft, &input);
@@ -164,9 +172,20 @@ static void rows(const char *text, ty_draft *draft) {
         attributes->along.axis = 2;
     } else if (op == TY_OP_REDUCE) {
         attributes->reduce = (ty_reduce_attributes){.axes = 4, .kind = TY_COMBINE_SUM};
+    } else if (op == TY_OP_ARG_REDUCE) {
+        attributes->along = (ty_along_attributes){.axis = 2, .kind = TY_COMBINE_MAX};
     } else if (op == TY_OP_FFT) {
         attributes->fft = (ty_fft_attributes){.axes = 7, .scale = 1};
     }
+}
+
+static void update(const char *text, ty_draft *draft) {
+    int64_t n = field(text, "n", 1);
+    ty_operand line = laid_out(data_type(text), "01", (int64_t[]){1, n});
+    ty_operand state = laid_out(weight_type(text), "01", (int64_t[]){field(text, "m", 1), n});
+    ty_draft_add_input(draft, &line);
+    ty_draft_add_output(draft, &state);
+    draft->node.attributes.update.scalar = 1;
 }
 
 ty_status describe_node(const char *text, ty_draft *draft, ty_error *error) {
@@ -175,11 +194,12 @@ ty_status describe_node(const char *text, ty_draft *draft, ty_error *error) {
         ty_op op;
         void (*build)(const char *text, ty_draft *draft);
     } kinds[] = {
-        {"matmul", TY_OP_MATMUL, matmul}, {"conv", TY_OP_CONV, window},
-        {"pool", TY_OP_POOL, window},     {"attention", TY_OP_ATTENTION, attention},
-        {"norm", TY_OP_LAYER_NORM, rows}, {"softmax", TY_OP_SOFTMAX, rows},
-        {"sum", TY_OP_REDUCE, rows},      {"copy", TY_OP_COPY, rows},
-        {"add", TY_OP_ELEMENTWISE, rows}, {"fft", TY_OP_FFT, rows},
+        {"matmul", TY_OP_MATMUL, matmul},   {"conv", TY_OP_CONV, window},
+        {"pool", TY_OP_POOL, window},       {"attention", TY_OP_ATTENTION, attention},
+        {"norm", TY_OP_LAYER_NORM, rows},   {"softmax", TY_OP_SOFTMAX, rows},
+        {"sum", TY_OP_REDUCE, rows},        {"copy", TY_OP_COPY, rows},
+        {"add", TY_OP_ELEMENTWISE, rows},   {"fft", TY_OP_FFT, rows},
+        {"argmax", TY_OP_ARG_REDUCE, rows}, {"update", TY_OP_UPDATE, update},
     };
     for (size_t i = 0; i < TY_COUNT(kinds); i++) {
         if (field(text, kinds[i].name, 0)) {

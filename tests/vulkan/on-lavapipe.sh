@@ -1,12 +1,18 @@
 #!/bin/sh
-# on-lavapipe.sh PREFIX [--expect TEXT] COMMAND...
+# on-lavapipe.sh PREFIX [--trust-shaders] [--expect TEXT] COMMAND...
 # Runs a command on the lavapipe under PREFIX, with that prefix's validation layer and its
 # synchronisation checks. Fails if the command does, or if the layer says anything. With
-# --expect, fails unless the layer says TEXT. Skips if the prefix lacks either.
+# --expect, fails unless the layer says TEXT. Skips if the prefix lacks either. With
+# --trust-shaders the layer does not validate the SPIR-V again for each pipeline, which is slow.
 set -eu
 
 prefix=$1
 shift
+checks_shaders=true
+if [ "$1" = --trust-shaders ]; then
+    checks_shaders=false
+    shift
+fi
 expected=
 if [ "$1" = --expect ]; then
     expected=$2
@@ -34,6 +40,8 @@ fi
     if grep -q syncval_shader_accesses_heuristic "$layer"; then
         echo "khronos_validation.validate_sync = true"
         echo "khronos_validation.syncval_shader_accesses_heuristic = true"
+        echo "khronos_validation.check_shaders = $checks_shaders"
+        $checks_shaders || echo "khronos_validation.message_id_filter = VALIDATION-SETTINGS"
     else
         echo "khronos_validation.enables = VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT"
     fi
@@ -41,6 +49,8 @@ fi
 
 # Compiling shaders takes longer than running them, so lavapipe need not optimise.
 export GALLIVM_PERF=nopt
+# Nor need the compiler's memory go back to the system after each shader.
+export GLIBC_TUNABLES=glibc.malloc.top_pad=67108864:glibc.malloc.trim_threshold=1073741824
 # The layer writes to standard output.
 status=0
 VK_ICD_FILENAMES=$driver VK_DRIVER_FILES=$driver VK_LAYER_PATH=$work VK_LAYER_SETTINGS_PATH=$work \

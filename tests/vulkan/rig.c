@@ -118,6 +118,29 @@ static int64_t element_count(const ty_operand *operand) {
     return end;
 }
 
+static void repeat(char *data, uint64_t period, uint64_t bytes) {
+    for (uint64_t done = period; done < bytes; done += period) {
+        memcpy(data + done, data, bytes - done < period ? bytes - done : period);
+    }
+}
+
+/* Random bytes, but for the halves, which keep the weights below 1 or so. */
+static void fill_blocks(char *data, ty_dtype dtype, uint64_t bytes, uint32_t seed) {
+    uint64_t size = ty_dtype_lookup(dtype)->block_bytes;
+    uint64_t period = 1021 * size;
+    uint64_t state = seed + 1;
+    for (uint64_t i = 0; i < period && i < bytes; i += 2) {
+        state = state * 6364136223846793005u + 1442695040888963407u;
+        uint16_t bits = (uint16_t)(state >> 40);
+        bool has_minimum = dtype == TY_Q5_1 || dtype == TY_Q4_K || dtype == TY_Q5_K;
+        if (dtype == TY_Q6_K ? i % size == 208 : i % size <= (has_minimum ? 2 : 0)) {
+            bits = ty_f32_to_f16(((float)bits / 32768 - 1) / (size > 64 ? 1024 : 32));
+        }
+        memcpy(data + i, &bits, sizeof bits);
+    }
+    repeat(data, period, bytes);
+}
+
 /* Floats in [-1, 1), which repeat after a prime count. A complex number is two of them. */
 static void fill(char *data, ty_dtype dtype, uint64_t bytes, uint32_t seed) {
     enum { PERIOD = 32749 };
@@ -129,18 +152,27 @@ static void fill(char *data, ty_dtype dtype, uint64_t bytes, uint32_t seed) {
         ty_value value = {.real = (double)(state >> 40) / (1 << 23) - 1};
         ty_values_store(real_type, data + i * size, 1, TY_F64, &value, 1);
     }
-    for (uint64_t done = PERIOD * size; done < bytes; done += PERIOD * size) {
-        memcpy(data + done, data, bytes - done < PERIOD * size ? bytes - done : PERIOD * size);
-    }
+    repeat(data, PERIOD * size, bytes);
+}
+
+static uint64_t copy_pitch(uint64_t bytes) {
+    return (bytes + 255) / 256 * 256;
 }
 
 static ty_status add_tensor(test_rig *rig, node_trial *trial, uint64_t bytes, void *contents) {
     uint32_t index = trial->tensor_count++;
     trial->tensors[index] = (ty_partition_tensor){
         .struct_size = sizeof(ty_partition_tensor), .slot = index, .bytes = bytes};
-    TY_TRY(rig->calls->allocate(rig->device, bytes, &trial->slots[index].buffer, &rig->error));
-    return contents ? rig_copy(rig, TY_COPY_TO_DEVICE, contents, trial->slots[index], bytes)
-                    : TY_OK;
+    uint64_t copies = index == 1 && trial->copies ? trial->copies : 1;
+    uint64_t pitch = copy_pitch(bytes);
+    ty_address *slot = &trial->slots[index];
+    TY_TRY(rig->calls->allocate(rig->device, (copies - 1) * pitch + bytes, &slot->buffer,
+                                &rig->error));
+    for (uint64_t i = 0; i < copies && contents; i++) {
+        TY_TRY(rig_copy(rig, TY_COPY_TO_DEVICE, contents, (ty_address){slot->buffer, i * pitch},
+                        bytes));
+    }
+    return TY_OK;
 }
 
 static ty_status add_operand(test_rig *rig, node_trial *trial, ty_operand *operand,
@@ -154,7 +186,8 @@ static ty_status add_operand(test_rig *rig, node_trial *trial, ty_operand *opera
                            ? TY_OK
                            : ty_fail(&rig->error, TY_OUT_OF_MEMORY, "out of memory");
     if (status == TY_OK) {
-        fill(trial->data[index], operand->dtype, bytes, index);
+        (ty_dtype_is_quantised(operand->dtype) ? fill_blocks : fill)(trial->data[index],
+                                                                     operand->dtype, bytes, index);
     }
     if (status == TY_OK && packing->layout) {
         const ty_packing_extension *extension =
@@ -181,14 +214,13 @@ ty_partition trial_partition(const node_trial *trial, const ty_partition_node *n
                           .tensor_stride = sizeof trial->tensors[0],
                           .tensors = trial->tensors,
                           .slot_count = trial->tensor_count,
+                          .scalar_count = 1,
                           .name = "trial"};
 }
 
 ty_status trial_prepare(test_rig *rig, node_trial *trial, uint32_t repeats) {
-    enum { MAX_REPEATS = 64 };
-    ty_draft placed;
-    ty_draft_copy(&placed, &trial->draft.node);
-    ty_node *node = &placed.node;
+    ty_draft_copy(&trial->placed, &trial->draft.node);
+    ty_node *node = &trial->placed.node;
     TY_TRY(ty_op_validate(node, &rig->error));
     ty_support support = {.struct_size = sizeof support};
     TY_TRY(rig->api->supports(rig->plugin, 0, node, &support, &rig->error));
@@ -196,26 +228,49 @@ ty_status trial_prepare(test_rig *rig, node_trial *trial, uint32_t repeats) {
         return ty_fail(&rig->error, TY_UNSUPPORTED, "declined: %s", support.reason);
     }
     for (uint32_t i = 0; i < node->input_count + node->output_count; i++) {
-        TY_TRY(add_operand(rig, trial, &placed.operands[i],
+        TY_TRY(add_operand(rig, trial, &trial->placed.operands[i],
                            i < node->input_count ? &support.packing[i] : &(ty_packing){0}));
     }
     if (support.scratch_bytes) {
         TY_TRY(add_tensor(rig, trial, support.scratch_bytes, NULL));
     }
+    return trial_prepare_again(rig, trial, repeats);
+}
+
+ty_status trial_prepare_again(test_rig *rig, node_trial *trial, uint32_t repeats) {
+    enum { MAX_REPEATS = 64 };
+    const ty_node *node = &trial->placed.node;
+    bool has_scratch = trial->tensor_count > node->input_count + node->output_count;
+    if (trial->executable) {
+        rig->calls->executable_release(rig->device, trial->executable);
+        trial->executable = NULL;
+    }
     ty_partition_node nodes[MAX_REPEATS];
+    static ty_draft drafts[MAX_REPEATS];
+    ty_partition_tensor tensors[TRIAL_TENSORS + MAX_REPEATS];
+    memcpy(tensors, trial->tensors, sizeof trial->tensors);
     for (uint32_t i = 0; i < MAX_REPEATS; i++) {
-        nodes[i] =
-            (ty_partition_node){.struct_size = sizeof nodes[0],
-                                .node = node,
-                                .scratch_tensor = support.scratch_bytes ? trial->tensor_count : 0};
+        ty_draft_copy(&drafts[i], node);
+        ty_partition_tensor *copy = &tensors[trial->tensor_count + i];
+        *copy = tensors[1];
+        copy->offset = trial->copies ? i % trial->copies * copy_pitch(copy->bytes) : 0;
+        drafts[i].operands[1].tensor = trial->tensor_count + i;
+        nodes[i] = (ty_partition_node){.struct_size = sizeof nodes[0],
+                                       .node = &drafts[i].node,
+                                       .scratch_tensor = has_scratch ? trial->tensor_count : 0};
     }
     ty_partition partition =
         trial_partition(trial, nodes, repeats < MAX_REPEATS ? repeats : MAX_REPEATS);
+    partition.tensors = tensors;
+    partition.tensor_count += MAX_REPEATS;
     return rig->calls->prepare(rig->device, &partition, &trial->executable, &rig->error);
 }
 
 ty_status trial_submit(test_rig *rig, node_trial *trial, uint64_t *out_ticket) {
-    ty_submission submission = {.struct_size = sizeof submission, .slots = trial->slots};
+    ty_submission submission = {.struct_size = sizeof submission,
+                                .slots = trial->slots,
+                                .scalar_count = 1,
+                                .scalars = &trial->scalar};
     return rig->calls->submit(rig->stream, trial->executable, &submission, out_ticket, &rig->error);
 }
 
@@ -252,6 +307,9 @@ static double difference(const ty_operand *window, const char *actual, const cha
                        actual + ty_dtype_bytes(dtype, offset * parts + i % parts), 1, 1);
         ty_values_load(&values[1], dtype,
                        expected + ty_dtype_bytes(dtype, offset * parts + i % parts), 1, 1);
+        for (int side = 0; side < 2 && ty_dtype_is_integer(dtype); side++) {
+            values[side].real = (double)values[side].integer;
+        }
         double gap = fabs(values[0].real - values[1].real);
         largest = isnan(gap) ? INFINITY : fmax(largest, gap);
         squares += values[1].real * values[1].real;
@@ -269,7 +327,7 @@ ty_status trial_measure_error(test_rig *rig, node_trial *trial, int64_t corner, 
         keep_corner(&part, corner);
         window = part.operands[index];
     }
-    TY_TRY(ty_op_reference(&part.node, trial->data, NULL, &rig->error));
+    TY_TRY(ty_op_reference(&part.node, trial->data, &trial->scalar, &rig->error));
     char *actual = malloc(trial->tensors[index].bytes);
     if (!actual) {
         return ty_fail(&rig->error, TY_OUT_OF_MEMORY, "out of memory");

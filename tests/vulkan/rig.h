@@ -31,10 +31,14 @@ enum { TRIAL_TENSORS = TY_MAX_INPUTS + TY_MAX_OUTPUTS + 1 };
 
 typedef struct node_trial {
     ty_draft draft;
+    /* For timing: the repeats take turns at this many copies of operand 1, to miss the cache. */
+    uint32_t copies;
     uint32_t tensor_count; /* one for each operand, then scratch */
     void *data[TRIAL_TENSORS];
     ty_partition_tensor tensors[TRIAL_TENSORS];
     ty_address slots[TRIAL_TENSORS];
+    ty_draft placed; /* the draft, on those tensors */
+    int64_t scalar;  /* the one run-time scalar */
     ty_executable *executable;
 } node_trial;
 
@@ -43,6 +47,8 @@ ty_partition trial_partition(const node_trial *trial, const ty_partition_node *n
                              uint32_t count);
 /* Fills and uploads the operands of `trial->draft`, and prepares `repeats` of it in a row. */
 ty_status trial_prepare(test_rig *rig, node_trial *trial, uint32_t repeats);
+/* Only prepares, in place of what was prepared before. */
+ty_status trial_prepare_again(test_rig *rig, node_trial *trial, uint32_t repeats);
 ty_status trial_submit(test_rig *rig, node_trial *trial, uint64_t *out_ticket);
 ty_status trial_run(test_rig *rig, node_trial *trial);
 /* The output's largest difference from the reference's, over its root mean square. With `corner`,

@@ -23,8 +23,16 @@ static void start_moving(vk_kernel *kernel, const ty_node *node) {
 void vk_lower_gather(vk_lowering *lowering) {
     const ty_node *node = lowering->node;
     uint32_t axis = node->attributes.along.axis;
+    const ty_operand *data = ty_node_input(node, 0);
+    bool expands =
+        ty_dtype_is_quantised(data->dtype) && data->dtype != ty_node_output(node, 0)->dtype;
     vk_kernel kernel;
-    start_moving(&kernel, node);
+    if (expands) {
+        ty_operand table = vk_gathered_blocks(lowering);
+        vk_kernel_start_expanding(&kernel, &table, ty_node_output(node, 0));
+    } else {
+        start_moving(&kernel, node);
+    }
     vk_kernel_bind(&kernel, 1, ty_node_input(node, 1));
     vk_view *indices = &kernel.views[1];
     if (node->op == TY_OP_GATHER) {
@@ -35,8 +43,13 @@ void vk_lower_gather(vk_lowering *lowering) {
     int64_t stride = kernel.views[0].strides[axis];
     kernel.views[0].strides[axis] = 0;
     kernel.variant.constants[ID_INDEXING_OP] = TY_OP_GATHER;
-    kernel.parameters.own.indexing.extent = (uint32_t)ty_node_input(node, 0)->shape[axis];
+    kernel.parameters.own.indexing.extent = (uint32_t)data->shape[axis];
     kernel.parameters.own.indexing.stride = (uint32_t)stride;
+    if (expands) {
+        bool packed = kernel.variant.constants[ID_BLOCKS_PACKED];
+        vk_emit_expansion(lowering, &kernel, packed ? 1 : (uint32_t)ty_operand_block_axis(data));
+        return;
+    }
     vk_kernel_flatten(&kernel);
     if (indices->step == 0 && stride % MAX_LANES == 0) {
         vk_kernel_choose_lanes(&kernel);

@@ -1,4 +1,4 @@
-#include "kernel.h"
+#include "ops.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -6,11 +6,23 @@
 
 enum { VENDOR_NVIDIA = 0x10de };
 
+static uint64_t scratch_start(const vk_lowering *lowering) {
+    return (uint64_t)vk_divide_up((int64_t)lowering->scratch_used, TENSOR_ALIGNMENT) *
+           TENSOR_ALIGNMENT;
+}
+
+uint64_t vk_scratch_room(const vk_lowering *lowering) {
+    uint64_t start = scratch_start(lowering);
+    return start < lowering->scratch.bytes ? lowering->scratch.bytes - start : 0;
+}
+
 ty_operand vk_scratch_operand(vk_lowering *lowering, ty_dtype dtype, uint32_t rank,
                               const int64_t *shape) {
     ty_operand operand = ty_operand_dense(dtype, rank, shape);
     operand.tensor = lowering->scratch.tensor;
-    uint64_t bytes = ty_operand_span(&operand);
+    operand.offset = (int64_t)scratch_start(lowering) / ty_dtype_bytes(dtype, 1);
+    uint64_t bytes = scratch_start(lowering) + ty_operand_span(&operand);
+    lowering->scratch_used = bytes;
     if (bytes > lowering->support->scratch_bytes) {
         lowering->support->scratch_bytes = bytes;
     }
@@ -22,6 +34,9 @@ ty_operand vk_scratch_operand(vk_lowering *lowering, ty_dtype dtype, uint32_t ra
 
 ty_operand vk_as_bits(const ty_operand *operand) {
     static const ty_dtype by_size[] = {[1] = TY_U8, [2] = TY_U16, [4] = TY_U32, [8] = TY_U64};
+    if (ty_dtype_is_quantised(operand->dtype)) {
+        return vk_blocks_as(operand, TY_U16);
+    }
     ty_operand bits = *operand;
     bits.dtype = by_size[ty_dtype_bytes(operand->dtype, 1)];
     return bits;
@@ -45,6 +60,18 @@ void vk_kernel_bind(vk_kernel *kernel, uint32_t slot, const ty_operand *operand)
     for (uint32_t axis = 0; axis < operand->rank; axis++) {
         view->strides[axis] = operand->shape[axis] > 1 ? operand->strides[axis] : 0;
     }
+}
+
+static vk_link link_to(const vk_parameters *parameters, const void *word, uint32_t scalar) {
+    return (vk_link){.byte = (uint32_t)((const char *)word - (const char *)parameters),
+                     .scalar = scalar - 1,
+                     .factor = 1};
+}
+
+void vk_kernel_link(vk_kernel *kernel, const void *word, uint32_t scalar, int64_t base) {
+    vk_link *link = &kernel->links[kernel->link_count++];
+    *link = link_to(&kernel->parameters, word, scalar);
+    link->base = (uint32_t)base;
 }
 
 void vk_kernel_take_columns(vk_kernel *kernel, uint32_t axis, int64_t columns) {
@@ -115,7 +142,7 @@ void vk_kernel_flatten(vk_kernel *kernel) {
 
 bool vk_kernel_rows_aligned(const vk_kernel *kernel, uint32_t slot, int64_t elements) {
     const vk_view *view = &kernel->views[slot];
-    bool aligned = view->offset % elements == 0;
+    bool aligned = view->offset % elements == 0 && view->scalar_stride % elements == 0;
     for (uint32_t axis = 0; axis < kernel->rank; axis++) {
         aligned &= view->strides[axis] % elements == 0;
     }
@@ -188,6 +215,7 @@ static void fill_slot(const vk_adapter *adapter, const vk_kernel *kernel, uint32
     uint32_t *constants = dispatch->variant.constants;
     vk_binding binding = binding_of(adapter, view);
     int64_t skipped = binding.bytes ? (int64_t)binding.offset / ty_dtype_bytes(view->dtype, 1) : 0;
+    binding.is_written = slot >= SLOT_OUTPUT || view->is_written;
     dispatch->bindings[slot] = binding;
     target->offset = (uint32_t)(view->offset - skipped);
     target->step = (uint32_t)view->step;
@@ -195,6 +223,15 @@ static void fill_slot(const vk_adapter *adapter, const vk_kernel *kernel, uint32
     target->bias_high = (uint32_t)((uint64_t)view->bias >> 32);
     for (uint32_t axis = 0; axis < kernel->rank; axis++) {
         target->strides[axis / 4][axis % 4] = (uint32_t)view->strides[kernel->rank - 1 - axis];
+    }
+    if (view->scalar) {
+        bool is_position = view->dtype == TYPE_POSITION;
+        vk_link *link = &dispatch->links[dispatch->link_count++];
+        *link = link_to(&dispatch->parameters, is_position ? &target->bias_low : &target->offset,
+                        view->scalar);
+        link->is_wide = is_position;
+        link->base = target->offset;
+        link->factor = (uint32_t)view->scalar_stride;
     }
     constants[ID_TYPES + slot / 8] |= view->dtype << (slot % 8 * 4);
     constants[ID_ACCESS] |= access_of(kernel, slot, constants[ID_LANES]) << (slot * 2);
@@ -226,6 +263,8 @@ void vk_emit(vk_lowering *lowering, const vk_kernel *kernel, int64_t groups) {
         return;
     }
     *dispatch = (vk_dispatch){.variant = kernel->variant, .parameters = kernel->parameters};
+    dispatch->link_count = kernel->link_count;
+    memcpy(dispatch->links, kernel->links, sizeof kernel->links);
     const char *name = lowering->node->name;
     size_t length = strlen(name);
     snprintf(dispatch->label, sizeof dispatch->label, "%s",

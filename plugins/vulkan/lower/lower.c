@@ -24,6 +24,7 @@ static const lower_function functions[] = {
     [TY_OP_SOFTMAX] = vk_lower_normalise,
     [TY_OP_LAYER_NORM] = vk_lower_normalise,
     [TY_OP_ATTENTION] = vk_lower_attention,
+    [TY_OP_ROTARY] = vk_lower_rotary,
 };
 
 bool vk_require_floats(vk_lowering *lowering, uint32_t count) {
@@ -45,55 +46,44 @@ static bool moves_bits(const ty_node *node) {
            ty_node_input(node, 0)->dtype == ty_node_output(node, 0)->dtype;
 }
 
-static void check_types(vk_lowering *lowering) {
-    const ty_node *node = lowering->node;
+/* The first operand of a type that the node's shaders lack; NULL if there is none. */
+static const ty_operand *find_unknown_type(const ty_node *node) {
     for (uint32_t i = 0; i < node->input_count + node->output_count; i++) {
         ty_dtype dtype = ty_node_operand(node, i)->dtype;
+        bool known = (dtype && dtype <= TY_C64) || (dtype >= TY_Q4_0 && dtype <= TY_Q6_K);
         bool computed = dtype != TY_F64 &&
                         (dtype != TY_C64 || node->op == TY_OP_FFT || node->op == TY_OP_ELEMENTWISE);
-        if (!dtype || dtype > TY_C64 || !(computed || moves_bits(node))) {
-            vk_decline(lowering, "%s is not supported", ty_dtype_text(dtype));
+        if (!known || !(computed || moves_bits(node))) {
+            return ty_node_operand(node, i);
         }
     }
+    return NULL;
 }
 
-static void lower_node(vk_lowering *lowering) {
+bool vk_has_known_types(const ty_node *node) {
+    return !find_unknown_type(node);
+}
+
+void vk_lower_node(vk_lowering *lowering) {
     ty_op op = lowering->node->op;
     if (op >= TY_COUNT(functions) || !functions[op]) {
         vk_decline(lowering, "there is no shader for this op");
         return;
     }
-    check_types(lowering);
-    if (lowering->status == TY_OK) {
-        functions[op](lowering);
+    const ty_operand *unknown = find_unknown_type(lowering->node);
+    if (unknown) {
+        vk_decline(lowering, "%s is not supported", ty_dtype_text(unknown->dtype));
+        return;
     }
+    functions[op](lowering);
 }
 
 void vk_lower_query(const vk_adapter *adapter, const ty_node *node, ty_support *support) {
-    vk_lowering lowering = {
-        .adapter = adapter, .node = node, .support = support, .scratch.bytes = UINT64_MAX};
-    lower_node(&lowering);
-    support->supported = lowering.status == TY_OK;
-}
-
-ty_status vk_lower(const vk_adapter *adapter, const ty_node *node, vk_scratch scratch,
-                   const int64_t *scalars, vk_dispatches *dispatches, ty_error *error) {
-    ty_draft resolved;
-    if (scalars) {
-        ty_draft_resolve(&resolved, node, scalars);
-    }
-    ty_support support = {.struct_size = sizeof support};
     vk_lowering lowering = {.adapter = adapter,
-                            .node = scalars ? &resolved.node : node,
-                            .scalars = scalars,
-                            .support = &support,
-                            .dispatches = dispatches,
-                            .scratch = scratch};
-    lower_node(&lowering);
-    if (lowering.status == TY_OUT_OF_MEMORY) {
-        return vk_no_host_memory(error, "a partition's dispatches");
-    }
-    return lowering.status == TY_OK
-               ? TY_OK
-               : ty_fail(error, lowering.status, "%s: %s", node->name, support.reason);
+                            .node = node,
+                            .declared = node,
+                            .support = support,
+                            .scratch.bytes = UINT64_MAX};
+    vk_lower_node(&lowering);
+    support->supported = lowering.status == TY_OK;
 }

@@ -1,21 +1,13 @@
-/* Matmul and convolution, as tiled products. Slots 0 and 1 hold the operands, whose row offsets
-   give the start of each product of the batch. */
-#include "ops.h"
-#include "tiles.h"
+/* Matmul and convolution, as tiled products. */
+#include "product.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 /* Narrower groups are computed an output at a time. */
 enum { MIN_GROUP_COLUMNS = 8, MAX_PARTS = 32, MAX_PARTS_BYTES = 32 << 20, HALF_VECTOR = 8 };
 enum { CLAMP_TO_CONSTANT = 1 };
-
-typedef struct product {
-    vk_kernel kernel;
-    vk_product_shape shape;
-    bool b_is_packed;
-    bool b_is_constant;
-} product;
 
 static int64_t magnitude(uint32_t stride) {
     return llabs((int32_t)stride);
@@ -25,7 +17,7 @@ static bool all_multiples(const uvec4 strides, int64_t elements) {
     return (strides[0] | strides[1] | strides[2] | strides[3]) % elements == 0;
 }
 
-static uint32_t a_layout(const product *self, int64_t pack) {
+static uint32_t a_layout(const vk_product_plan *self, int64_t pack) {
     const struct vk_product *own = &self->kernel.parameters.own.product;
     const uint32_t *constants = self->kernel.variant.constants;
     int64_t run = constants[ID_SPATIAL] ? constants[ID_CHANNELS] : self->shape.depth;
@@ -38,9 +30,12 @@ static uint32_t a_layout(const product *self, int64_t pack) {
                                                                    : LAYOUT_DEPTH_LAST;
 }
 
-static uint32_t b_layout(const product *self, int64_t pack) {
+static uint32_t b_layout(const vk_product_plan *self, int64_t pack) {
     const struct vk_product *own = &self->kernel.parameters.own.product;
     const uint32_t *constants = self->kernel.variant.constants;
+    if (constants[ID_BLOCK_TYPE]) {
+        return LAYOUT_DEPTH_VECTORS;
+    }
     bool contiguous = own->b_depth_stride == 1;
     uint32_t run = constants[ID_CHANNELS];
     for (uint32_t i = 0; i < constants[ID_SPATIAL]; i++) {
@@ -68,15 +63,16 @@ static bool is_tile_plane(const vk_kernel *kernel, uint32_t slot) {
            is_plane(kernel, slot, kernel->columns, (uint32_t)view->strides[kernel->rank - 1]);
 }
 
-static vk_matrices best_matrices(const vk_adapter *adapter, const product *self) {
+static vk_matrices best_matrices(const vk_adapter *adapter, const vk_product_plan *self) {
     const vk_kernel *kernel = &self->kernel;
     const struct vk_product *own = &kernel->parameters.own.product;
     ty_dtype a_type = kernel->views[0].dtype;
-    if (kernel->views[1].dtype != TY_F16 || a_type == TY_BF16) {
+    bool blocks = kernel->variant.constants[ID_BLOCK_TYPE];
+    if (!(blocks || kernel->views[1].dtype == TY_F16) || a_type == TY_BF16) {
         return MATRICES_NONE;
     }
-    if (adapter->matrices != MATRICES_NV2) {
-        return adapter->matrices;
+    if (adapter->matrices != MATRICES_NV2 || blocks) {
+        return adapter->matrices == MATRICES_NONE ? MATRICES_NONE : MATRICES_KHR;
     }
     int64_t depth = self->shape.depth;
     bool a_suits = a_type == TY_F16 && own->a_depth_stride == 1 &&
@@ -94,13 +90,13 @@ static vk_matrices best_matrices(const vk_adapter *adapter, const product *self)
 }
 
 static int64_t max_parts(const vk_lowering *lowering, const vk_kernel *kernel) {
-    double room = lowering->scratch.bytes < MAX_PARTS_BYTES ? (double)lowering->scratch.bytes
-                                                            : MAX_PARTS_BYTES;
+    double room = fmin((double)vk_scratch_room(lowering), MAX_PARTS_BYTES);
     double parts = room / (4 * (double)vk_kernel_rows(kernel) * (double)kernel->columns);
     return parts < 1 ? 1 : parts > MAX_PARTS ? MAX_PARTS : (int64_t)parts;
 }
 
-static void apply_tiling(const vk_adapter *adapter, product *self, const vk_tiling *tiling) {
+static void apply_tiling(const vk_adapter *adapter, vk_product_plan *self,
+                         const vk_tiling *tiling) {
     static const vk_shader shaders[] = {[MATRICES_NV2] = SHADER_PRODUCT_NV2,
                                         [MATRICES_KHR] = SHADER_PRODUCT_KHR,
                                         [MATRICES_NONE] = SHADER_PRODUCT};
@@ -110,7 +106,9 @@ static void apply_tiling(const vk_adapter *adapter, product *self, const vk_tili
     uint32_t *constants = variant->constants;
     struct vk_product *own = &self->kernel.parameters.own.product;
     int64_t pack = tiling->matrices == MATRICES_NONE ? 4 : HALF_VECTOR;
-    variant->shader = shaders[tiling->matrices];
+    variant->shader = !constants[ID_BLOCK_TYPE]           ? shaders[tiling->matrices]
+                      : tiling->matrices == MATRICES_NONE ? SHADER_PRODUCT_BLOCKS
+                                                          : SHADER_PRODUCT_BLOCKS_KHR;
     constants[ID_THREADS] = tile->threads;
     constants[ID_TILE_ROWS] = tile->rows;
     constants[ID_TILE_COLUMNS] = tile->columns;
@@ -153,7 +151,7 @@ static void emit_tiles(vk_lowering *lowering, vk_kernel *kernel, int64_t groups)
         for (uint32_t slot = constants[ID_FIRST_INPUT]; slot < constants[ID_INPUT_END]; slot++) {
             const vk_view *view = &kernel->views[slot];
             constants[ID_ROW_INVARIANT] |= (uint32_t)(view->strides[kernel->rank - 1] == 0) << slot;
-            if (view->dtype == TY_F16 && is_tile_plane(kernel, slot)) {
+            if ((view->dtype == TY_F16 || view->dtype == TY_F32) && is_tile_plane(kernel, slot)) {
                 constants[ID_MATRIX_SLOT] = slot;
             }
         }
@@ -168,8 +166,8 @@ static void emit_parts(vk_lowering *lowering, vk_kernel *kernel, int64_t groups)
     int64_t shape[] = {own->parts, vk_kernel_rows(kernel), kernel->columns};
     ty_operand parts = vk_scratch_operand(lowering, TY_F32, 3, shape);
     own->part_stride = (uint32_t)(shape[1] * shape[2]);
-    vk_view sums = {
-        .dtype = TY_F32, .tensor = parts.tensor, .end = ty_operand_elements(&parts), .step = 1};
+    vk_view sums = {.dtype = TY_F32, .tensor = parts.tensor, .offset = parts.offset, .step = 1};
+    ty_operand_range(&parts, &sums.begin, &sums.end);
     int64_t stride = kernel->columns;
     for (uint32_t axis = kernel->rank; axis-- > 0;) {
         sums.strides[axis] = stride;
@@ -179,6 +177,8 @@ static void emit_parts(vk_lowering *lowering, vk_kernel *kernel, int64_t groups)
     vk_kernel adding = *kernel;
     adding.variant.shader = SHADER_ELEMENTWISE;
     adding.variant.subgroup_size = 0;
+    adding.variant.constants[ID_BLOCK_TYPE] = 0;
+    adding.variant.constants[ID_BLOCKS_PACKED] = 0;
     adding.variant.constants[ID_THREADS] = DEFAULT_THREADS;
     memset(&adding.variant.constants[ID_OWN], 0, (ID_PROGRAM - ID_OWN) * sizeof(uint32_t));
     adding.variant.constants[ID_SUMS_PARTS] = 1;
@@ -199,12 +199,11 @@ static void emit_parts(vk_lowering *lowering, vk_kernel *kernel, int64_t groups)
     vk_emit_lanes(lowering, &adding);
 }
 
-static void emit_product(vk_lowering *lowering, product *self) {
+void vk_emit_tiled_product(vk_lowering *lowering, vk_product_plan *self) {
     vk_kernel *kernel = &self->kernel;
     vk_product_shape *shape = &self->shape;
-    shape->batch = vk_kernel_rows(kernel) / shape->rows;
-    shape->columns = kernel->columns;
     shape->matrices = best_matrices(lowering->adapter, self);
+    shape->packed_blocks = kernel->variant.constants[ID_BLOCKS_PACKED];
     shape->max_parts = max_parts(lowering, kernel);
     vk_tiling tiling = vk_choose_tiling(lowering->adapter, shape);
     apply_tiling(lowering->adapter, self, &tiling);
@@ -217,22 +216,22 @@ static void emit_product(vk_lowering *lowering, product *self) {
     emit_tiles(lowering, kernel, groups);
 }
 
-static void start_product(vk_lowering *lowering, product *self, const ty_operand *weights) {
+static void set_rows(vk_product_plan *self, int64_t rows) {
+    self->shape.rows = rows;
+    self->shape.batch = vk_kernel_rows(&self->kernel) / rows;
+    self->shape.columns = self->kernel.columns;
+}
+
+static void start_product(vk_lowering *lowering, vk_product_plan *self, const ty_operand *weights) {
     const ty_operand *output = ty_node_output(lowering->node, 0);
     vk_kernel *kernel = &self->kernel;
     vk_kernel_init(kernel, SHADER_PRODUCT, output);
     vk_kernel_bind(kernel, 0, ty_node_input(lowering->node, 0));
-    vk_kernel_bind(kernel, 1, weights);
+    vk_kernel_bind_weights(kernel, 1, weights);
     vk_kernel_bind(kernel, SLOT_OUTPUT, output);
     vk_kernel_set_program(kernel, lowering, 2, 2);
     self->b_is_packed = weights->packing != 0;
     self->b_is_constant = weights->flags & TY_OPERAND_CONSTANT;
-    if (self->b_is_packed) {
-        kernel->views[1].end =
-            ty_operand_elements(weights)
-                ? (int64_t)lowering->support->packing[1].bytes / ty_dtype_bytes(weights->dtype, 1)
-                : 0;
-    }
     for (uint32_t i = 0; i < TY_MAX_SPATIAL; i++) {
         kernel->variant.constants[ID_KERNEL + i] = 1;
     }
@@ -240,36 +239,31 @@ static void start_product(vk_lowering *lowering, product *self, const ty_operand
 }
 
 /* The innermost axes along which b does not change become the rows of one product. */
-static void emit_matrices(vk_lowering *lowering, product *self) {
+static void find_matrices(vk_product_plan *self) {
     vk_kernel *kernel = &self->kernel;
     vk_kernel_merge(kernel);
-    self->shape.rows = 1;
+    set_rows(self, 1);
     if (kernel->rank && kernel->views[1].strides[kernel->rank - 1] == 0) {
-        self->shape.rows = kernel->extents[kernel->rank - 1];
+        set_rows(self, kernel->extents[kernel->rank - 1]);
         kernel->parameters.own.product.a_strides[3] =
             (uint32_t)kernel->views[0].strides[kernel->rank - 1];
     }
     kernel->views[0].step = 0;
     kernel->views[1].step = 0;
-    emit_product(lowering, self);
 }
 
-void vk_lower_matmul(vk_lowering *lowering) {
-    if (!vk_require_floats(lowering, 2)) {
-        return;
-    }
-    ty_operand weights = vk_product_weights(lowering);
-    uint32_t last = weights.rank - 1;
-    product self = {.shape.depth = weights.shape[last - 1]};
-    start_product(lowering, &self, &weights);
-    vk_kernel *kernel = &self.kernel;
+void vk_matmul_plan(vk_lowering *lowering, vk_product_plan *self, const ty_operand *weights) {
+    uint32_t last = weights->rank - 1;
+    self->shape = (vk_product_shape){.depth = weights->shape[last - 1]};
+    start_product(lowering, self, weights);
+    vk_kernel *kernel = &self->kernel;
     struct vk_product *own = &kernel->parameters.own.product;
     own->a_depth_stride = (uint32_t)kernel->views[0].strides[last];
     own->b_depth_stride = (uint32_t)kernel->views[1].strides[last - 1];
     own->b_strides[3] = (uint32_t)kernel->views[1].strides[last];
     kernel->views[1].strides[last - 1] = 0;
-    vk_kernel_take_columns(kernel, last, weights.shape[last]);
-    emit_matrices(lowering, &self);
+    vk_kernel_take_columns(kernel, last, ty_node_output(lowering->node, 0)->shape[last]);
+    find_matrices(self);
 }
 
 /* Whether each output position reads just the input position of its own number. */
@@ -301,7 +295,7 @@ void vk_lower_conv(vk_lowering *lowering) {
         return;
     }
     ty_operand weights = vk_product_weights(lowering);
-    product self = {.shape.depth = ty_operand_elements(&weights) / weights.shape[0]};
+    vk_product_plan self = {.shape.depth = ty_operand_elements(&weights) / weights.shape[0]};
     start_product(lowering, &self, &weights);
     vk_kernel *kernel = &self.kernel;
     struct vk_product *own = &kernel->parameters.own.product;
@@ -326,10 +320,10 @@ void vk_lower_conv(vk_lowering *lowering) {
     b->strides[1] = column_stride * columns;
     vk_kernel_swap_axes(kernel, 0, 1);
     if (pointwise) {
-        emit_matrices(lowering, &self);
-        return;
+        find_matrices(&self);
+    } else {
+        set_rows(&self, vk_kernel_rows(kernel) / groups);
+        vk_kernel_merge(kernel);
     }
-    self.shape.rows = vk_kernel_rows(kernel) / groups;
-    vk_kernel_merge(kernel);
-    emit_product(lowering, &self);
+    vk_emit_tiled_product(lowering, &self);
 }

@@ -49,13 +49,13 @@ static uint64_t constant_bits(const ty_instruction *instruction) {
 }
 
 /* An index or a scalar is read like an input, so that its value stays out of the pipeline. */
-static vk_view position_view(const vk_lowering *lowering, const ty_instruction *instruction) {
+static vk_view position_view(const ty_instruction *instruction) {
     vk_view view = {.dtype = TYPE_POSITION};
     if (instruction->opcode == TY_EXPR_INDEX) {
         view.strides[instruction->arguments[0]] = 1;
         view.bias = instruction->immediate.integer;
-    } else if (lowering->scalars) {
-        view.bias = lowering->scalars[instruction->immediate.integer];
+    } else {
+        view.scalar = (uint32_t)instruction->immediate.integer + 1;
     }
     return view;
 }
@@ -95,7 +95,7 @@ void vk_kernel_set_program(vk_kernel *kernel, vk_lowering *lowering, uint32_t fi
             vk_decline(lowering, "more than %u inputs, indices and scalars are not supported",
                        INPUT_SLOTS);
         } else if (is_position) {
-            kernel->views[slot] = position_view(lowering, &instruction);
+            kernel->views[slot] = position_view(&instruction);
             instruction.opcode = TY_EXPR_INPUT;
             immediate = slot++;
         } else if (opcode == TY_EXPR_INPUT) {

@@ -61,6 +61,7 @@ typedef struct reduction {
     ty_combine kind; /* not a mean */
     uint32_t finds;
     float scale;
+    const ty_operand *candidates; /* the positions that parts of a search found; or NULL */
 } reduction;
 
 /* Returns the workgroups that one part takes. */
@@ -68,10 +69,17 @@ static int64_t start_reduction(vk_kernel *kernel, const reduction *work, int64_t
     vk_kernel_init(kernel, SHADER_REDUCE, &work->output);
     vk_kernel_bind(kernel, 0, &work->input);
     vk_kernel_bind(kernel, SLOT_OUTPUT, &work->output);
+    if (work->candidates) {
+        vk_kernel_bind(kernel, 1, work->candidates);
+    }
     vk_kernel_sort(kernel, 0);
     vk_kernel_merge(kernel);
     int64_t count = set_reduced_axes(kernel, &work->input, work->axes);
     uint32_t *constants = kernel->variant.constants;
+    if (work->candidates) {
+        count = work->candidates->shape[work->output.rank];
+        constants[ID_HAS_CANDIDATES] = 1;
+    }
     constants[ID_THREADS] = REDUCE_THREADS;
     constants[ID_COMBINE] = work->kind;
     constants[ID_FINDS] = work->finds;
@@ -98,8 +106,8 @@ static int64_t start_reduction(vk_kernel *kernel, const reduction *work, int64_t
 /* Long reductions with few outputs are cut into parts, to fill the device. */
 static int64_t choose_parts(const vk_lowering *lowering, const reduction *work, int64_t groups,
                             int64_t count) {
-    if (work->finds != FIND_VALUE || work->input.rank == TY_MAX_RANK ||
-        !ty_dtype_is_float(work->input.dtype)) {
+    bool searches = work->finds != FIND_VALUE;
+    if (work->input.rank == TY_MAX_RANK || !(searches || ty_dtype_is_float(work->input.dtype))) {
         return 1;
     }
     int64_t parts = vk_divide_up(8 * (int64_t)lowering->adapter->units, groups);
@@ -107,7 +115,8 @@ static int64_t choose_parts(const vk_lowering *lowering, const reduction *work, 
     parts = parts < needed                   ? needed
             : parts < count / MIN_PART_COUNT ? parts
                                              : count / MIN_PART_COUNT;
-    uint64_t room = lowering->scratch.bytes / 4 / (uint64_t)ty_operand_elements(&work->output);
+    uint64_t room = vk_scratch_room(lowering) / (searches ? 8 : 4) /
+                    (uint64_t)ty_operand_elements(&work->output);
     return (uint64_t)parts < room ? parts : (int64_t)room;
 }
 
@@ -124,7 +133,8 @@ static void emit_reduction(vk_lowering *lowering, reduction work) {
         uint32_t rank = work.output.rank;
         ty_operand shape = work.output;
         shape.shape[rank] = vk_divide_up(count, part_count);
-        ty_operand partials = vk_scratch_operand(lowering, TY_F32, rank + 1, shape.shape);
+        ty_operand partials = vk_scratch_operand(
+            lowering, work.finds == FIND_VALUE ? TY_F32 : TY_I64, rank + 1, shape.shape);
         reduction first = work;
         first.output = partials;
         first.output.rank = rank;
@@ -137,9 +147,13 @@ static void emit_reduction(vk_lowering *lowering, reduction work) {
         own->part_stride = 1;
         vk_emit(lowering, &kernel, groups * own->parts);
 
-        work.input = partials;
-        work.axes = 1u << rank;
-        work.kind = work.kind == TY_COMBINE_SUM_SQUARES ? TY_COMBINE_SUM : work.kind;
+        if (work.finds != FIND_VALUE) {
+            work.candidates = &partials;
+        } else {
+            work.input = partials;
+            work.axes = 1u << rank;
+            work.kind = work.kind == TY_COMBINE_SUM_SQUARES ? TY_COMBINE_SUM : work.kind;
+        }
         groups = start_reduction(&kernel, &work, &count);
     }
     vk_emit(lowering, &kernel, groups);

@@ -25,6 +25,8 @@ static const candidate candidates[] = {
     {MATRICES_KHR, {64, 64, 64, 128, 2, 1}, 4, 620},
     {MATRICES_KHR, {32, 32, 128, 128, 2, 1}, 4, 280},
     {MATRICES_KHR, {32, 32, 64, 128, 2, 1}, 6, 300},
+    {MATRICES_KHR, {16, 128, 64, 128, 1, 1}, 4, 240},
+    {MATRICES_KHR, {32, 128, 64, 128, 1, 1}, 4, 450},
     {MATRICES_NONE, {128, 64, 16, 128, 2, 1}, 3, 130},
     {MATRICES_NONE, {64, 64, 16, 128, 2, 1}, 4, 115},
     {MATRICES_NONE, {32, 32, 16, 64, 2, 1}, 8, 65},
@@ -34,7 +36,7 @@ static const candidate candidates[] = {
 /* A software driver takes minutes to compile the tiles above. */
 static const candidate software_candidates[] = {
     {MATRICES_KHR, {32, 32, 16, 256, 2, 1}, 1, 1},
-    {MATRICES_NONE, {32, 32, 16, 64, 2, 1}, 1, 1},
+    {MATRICES_NONE, {16, 16, 16, 64, 2, 1}, 1, 1},
 };
 
 enum { MIN_PART_STEPS = 2 };
@@ -100,10 +102,9 @@ static void split(const vk_product_shape *shape, int64_t parts, vk_tiling *tilin
 
 /* In nanoseconds, with `together` workgroups on a multiprocessor. However few there are, a step
    waits for its operands. */
-static double step_time(const candidate *entry, double together) {
+static double step_time(const candidate *entry, const vk_tile *tile, double together) {
     const double latency = 300;
     const double time_per_byte = 0.035;
-    const vk_tile *tile = &entry->tile;
     double bytes = (double)(tile->rows + tile->columns) * tile->depth *
                    (entry->matrices == MATRICES_NONE ? 4 : 2);
     return fmax(latency + bytes * time_per_byte,
@@ -122,8 +123,8 @@ static double predict(const vk_adapter *adapter, const vk_product_shape *shape,
     double per_unit = ceil(groups / adapter->units);
     double full_waves = ceil(per_unit / entry->resident) - 1;
     double steps = ((double)tiling->part_depth + epilogue_depth) / tile->depth;
-    double time = steps * (full_waves * step_time(entry, entry->resident) +
-                           step_time(entry, per_unit - full_waves * entry->resident));
+    double time = steps * (full_waves * step_time(entry, tile, entry->resident) +
+                           step_time(entry, tile, per_unit - full_waves * entry->resident));
     if (tile->parts > 1) {
         double bytes =
             8.0 * tile->parts * (double)shape->batch * (double)shape->rows * (double)shape->columns;
@@ -134,7 +135,8 @@ static double predict(const vk_adapter *adapter, const vk_product_shape *shape,
 
 vk_tiling vk_choose_tiling(const vk_adapter *adapter, const vk_product_shape *shape) {
     vk_tiling best = {.matrices = shape->matrices, .tile = adapter->settings->tile};
-    if (best.tile.rows && fit(adapter, &best)) {
+    if (best.tile.rows && (!shape->packed_blocks || best.tile.depth >= BLOCK_GROUP) &&
+        fit(adapter, &best)) {
         split(shape, best.tile.parts, &best);
         return best;
     }
@@ -147,6 +149,12 @@ vk_tiling vk_choose_tiling(const vk_adapter *adapter, const vk_product_shape *sh
         bool outclassed = entry->matrices == MATRICES_NONE && best.matrices != MATRICES_NONE &&
                           best_time < INFINITY;
         vk_tiling tiling = {.matrices = entry->matrices, .tile = entry->tile};
+        if (shape->packed_blocks && tiling.tile.depth < BLOCK_GROUP) {
+            tiling.tile.depth = BLOCK_GROUP;
+        }
+        /* The widest tiles of few rows are for weights that take long to decode. */
+        outclassed |= !shape->packed_blocks && entry->matrices == MATRICES_KHR &&
+                      entry->tile.columns >= 4 * entry->tile.rows;
         if (entry->matrices < shape->matrices || outclassed || !fit(adapter, &tiling)) {
             continue;
         }

@@ -11,6 +11,7 @@ typedef struct vk_product_shape {
     int64_t depth;
     vk_matrices matrices; /* the best that the operands allow */
     int64_t max_parts;
+    bool packed_blocks; /* the weights are fetched in whole groups */
 } vk_product_shape;
 
 typedef struct vk_tiling {

@@ -141,7 +141,7 @@ void main() {
     begin();
     float peak = LOWEST;
     float total = 0;
-    uint end = visible_keys(first_query);
+    uint end = keys_seen_before(first_query + TILE_ROWS);
     [[dont_unroll]] for (uint first_key = 0; first_key < end; first_key += TILE_KEYS) {
         score(first_key);
         barrier();

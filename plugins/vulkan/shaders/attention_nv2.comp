@@ -1,5 +1,5 @@
 #version 450
-// Fused f16 attention on workgroup-wide cooperative matrices. Scores and weights never leave
+// Fused attention with f16 keys and values, on workgroup-wide cooperative matrices. Scores and weights never leave
 // registers. A figure of a row, such as its maximum, is a matrix that repeats it in every column.
 // Arithmetic bound.
 #include "matrices.glsl"
@@ -68,12 +68,19 @@ void main() {
     tensorViewNV<2, false, 1, 0> transposed = createTensorViewNV(2, false, 1, 0);
 
     Matrix(float16_t, TILE_ROWS, KEY_WIDTH, A) queries;
-    coopMatLoadTensorNV(queries, input_halves0.at, aligned(row_offset(SLOT_QUERIES, head)),
-                        sliceTensorLayoutNV(query_plane, first_query, TILE_ROWS, 0, KEY_WIDTH));
+    uint query_start = aligned(row_offset(SLOT_QUERIES, head));
+    query_plane = sliceTensorLayoutNV(query_plane, first_query, TILE_ROWS, 0, KEY_WIDTH);
+    if (type_of(SLOT_QUERIES) == F16) {
+        coopMatLoadTensorNV(queries, input_halves0.at, query_start, query_plane);
+    } else {
+        Matrix(float, TILE_ROWS, KEY_WIDTH, Accumulator) wide;
+        coopMatLoadTensorNV(wide, input32_0.at, query_start, query_plane);
+        queries = Matrix(float16_t, TILE_ROWS, KEY_WIDTH, A)(wide);
+    }
     Sums sums = Sums(0);
     Scores peaks = Scores(LOWEST);
     Scores totals = Scores(0);
-    uint end = visible_keys(first_query);
+    uint end = keys_seen_before(first_query + TILE_ROWS);
     [[dont_unroll]] for (uint next_key = 0; next_key < end; next_key += TILE_KEYS) {
         uint first_key = tile_start(next_key, TILE_KEYS, own.keys);
         Matrix(float16_t, KEY_WIDTH, TILE_KEYS, B) keys;
@@ -111,7 +118,13 @@ void main() {
     coopMatReduceNV(inverses, totals, ALONG_ROWS, reduce_either);
     coopMatPerElementNV(inverses, inverses, element_inverse);
     Plane output_plane = make_plane(own.queries, VALUE_WIDTH, own.output_stride);
-    coopMatStoreTensorNV(Matrix(float16_t, TILE_ROWS, VALUE_WIDTH, Accumulator)(sums * inverses),
-                         output_halves.at, aligned(row_offset(SLOT_OUTPUT, head)),
-                         sliceTensorLayoutNV(output_plane, first_query, TILE_ROWS, 0, VALUE_WIDTH));
+    output_plane = sliceTensorLayoutNV(output_plane, first_query, TILE_ROWS, 0, VALUE_WIDTH);
+    uint start = aligned(row_offset(SLOT_OUTPUT, head));
+    sums = sums * inverses;
+    if (type_of(SLOT_OUTPUT) == F16) {
+        coopMatStoreTensorNV(Matrix(float16_t, TILE_ROWS, VALUE_WIDTH, Accumulator)(sums),
+                             output_halves.at, start, output_plane);
+    } else {
+        coopMatStoreTensorNV(sums, output32.at, start, output_plane);
+    }
 }

@@ -17,10 +17,9 @@ uint first_query_of_group() {
     return group_number() % divide_up(own.queries, TILE_ROWS) * TILE_ROWS;
 }
 
-// One past the last key that any query of the tile sees.
-uint visible_keys(uint first_query) {
-    return CAUSAL ? uint(clamp(int(first_query + TILE_ROWS) + own.causal_offset, 0, int(own.keys)))
-                  : own.keys;
+// One past the last key that any earlier query sees.
+uint keys_seen_before(uint query) {
+    return CAUSAL ? uint(clamp(int(query) + own.causal_offset, 0, int(own.keys))) : own.keys;
 }
 
 // The query and the key are in range.

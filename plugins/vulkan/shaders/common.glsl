@@ -40,7 +40,8 @@ layout(binding = 0, std140) uniform Parameters {
 };
 
 // Each slot is a binding of its own, seen at every width. Slot numbers are constants once a shader
-// is specialised, so a reader's switch costs nothing.
+// is specialised, so a reader's switch costs nothing. (An array of bindings would hide the reads
+// from the validation layer's synchronisation checks.)
 #define EACH_INPUT(X, type, name)                                                                  \
     X(type, name, 0)                                                                               \
     X(type, name, 1)                                                                               \

@@ -18,6 +18,8 @@ typedef uint32_t uvec4[4];
 #define SLOT_COUNT 14u
 #define BINDING_COUNT 15u /* the parameters, then each slot */
 #define MAX_LANES 8u
+#define BLOCK_GROUP 32 /* block-quantised weights that are packed together */
+#define STRIP 8u       /* columns whose packed blocks are interleaved */
 
 /* A slot with no memory, whose value is its offset plus its bias: an index or a run-time scalar. */
 #define TYPE_POSITION 15u
@@ -40,7 +42,7 @@ struct vk_space {
     uint groups;
     uint rows;
     uint columns;
-    uint unused;
+    uint packed_groups; /* in each plane of packed block-quantised weights */
 };
 
 /* Specialisation constants. */
@@ -50,14 +52,16 @@ struct vk_space {
 #define ID_TYPES 3  /* two words, four bits a slot */
 #define ID_ACCESS 5 /* two bits a slot */
 #define ID_PACKS_TO_EVEN 6
-#define ID_FIRST_INPUT 7 /* the slots that the program reads */
-#define ID_INPUT_END 8
-#define ID_PROGRAM_LENGTH 9
-#define ID_PROGRAM_TYPE 10   /* the register type of its last value */
-#define ID_REGISTER_TYPES 11 /* a bit for each that occurs */
-#define ID_OPCODES 12        /* four words, a bit for each that occurs */
-#define ID_OWN 16            /* sixteen that each shader defines, below */
-#define ID_PROGRAM 32        /* three words an instruction: code, and the immediate's halves */
+#define ID_BLOCK_TYPE 7 /* of the slot that holds block-quantised weights; 0 if none does */
+#define ID_BLOCKS_PACKED 8
+#define ID_FIRST_INPUT 9 /* the slots that the program reads */
+#define ID_INPUT_END 10
+#define ID_PROGRAM_LENGTH 11
+#define ID_PROGRAM_TYPE 12   /* the register type of its last value */
+#define ID_REGISTER_TYPES 13 /* a bit for each that occurs */
+#define ID_OPCODES 14        /* four words, a bit for each that occurs */
+#define ID_OWN 18            /* sixteen that each shader defines, below */
+#define ID_PROGRAM 34        /* three words an instruction: code, and the immediate's halves */
 
 /* An instruction's code: the opcode, its arguments' register type, and three arguments. */
 #define CODE_TYPE_SHIFT 8u
@@ -79,7 +83,7 @@ struct vk_transpose {
 };
 #define TRANSPOSE_TILE 32u
 
-/* product.comp, product_nv2.comp and window.comp. Spatial vectors are innermost first. */
+/* The products, and window.comp. Spatial vectors are innermost first. */
 struct vk_product {
     uvec4 input_extents;
     uvec4 output_extents;
@@ -97,6 +101,7 @@ struct vk_product {
     uint parts;
     uint part_stride;
     uint group_columns; /* window.comp: output channels in a group */
+    float epsilon;      /* of a fused norm */
 };
 #define ID_TILE_ROWS (ID_OWN + 0)
 #define ID_TILE_COLUMNS (ID_OWN + 1)
@@ -117,6 +122,14 @@ struct vk_product {
 #define ID_MATRIX_SLOT (ID_OWN + 10)
 #define ID_ROW_INVARIANT (ID_OWN + 11)
 #define ID_CLAMPS (ID_OWN + 15)
+/* So do matvec.comp and matvec_packed.comp. */
+#define ID_DEPTH (ID_OWN + 2)
+#define ID_NORMALISES (ID_OWN + 8)
+#define ID_TWIN_ARGUMENT (ID_OWN + 9) /* the program's slot for the twin's sums; 0 for none */
+#define ID_COLUMNS (ID_OWN + 10)
+#define ID_DIGITS (ID_OWN + 11)
+#define SLOT_TWIN 10u
+#define SLOT_NORM_SCALE 11u
 /* window.comp has no tile. */
 #define ID_WINDOW_OP (ID_OWN + 0)
 #define ID_POOL_KIND (ID_OWN + 1)
@@ -125,7 +138,7 @@ struct vk_product {
 #define LAYOUT_DEPTH_FIRST 1u   /* any strides, the depth's being the smaller */
 #define LAYOUT_DEPTH_LAST 2u
 
-/* attention.comp and attention_nv2.comp. Rows are heads, and columns those of the output. */
+/* The attention shaders. Rows are heads, and columns those of the output. */
 struct vk_attention {
     uint queries;
     uint keys;
@@ -136,16 +149,35 @@ struct vk_attention {
     uint output_stride;
     int causal_offset; /* query i sees the keys up to i + this */
     float scale;
+    uint parts; /* that the keys are split into */
+    /* attention_store.glsl */
+    uint position;
+    uint sharing; /* heads in a group */
+    uint pairs;
+    uint interleaved;
 };
 #define ID_KEY_WIDTH (ID_OWN + 2)
 #define ID_VALUE_WIDTH (ID_OWN + 3)
 #define ID_MASK (ID_OWN + 4)
 #define ID_CAUSAL (ID_OWN + 5)
 #define ID_ALIGNED (ID_OWN + 6) /* a bit for each of q, k and v that can be read in vectors */
+#define ID_TEAM (ID_OWN + 7)    /* threads that share a key */
+#define ID_SPLITS_KEYS (ID_OWN + 8)
+
+#define SLOT_NEW_KEY 4u
+#define SLOT_NEW_VALUE 5u
+#define SLOT_QUERY_ANGLES 6u /* two slots */
+#define SLOT_KEY_ANGLES 8u
 
 #define MASK_NONE 0u
 #define MASK_KEYS 1u /* the same for every query */
 #define MASK_FULL 2u
+
+/* rotary.comp */
+struct vk_rotary {
+    uint pairs;
+    uint interleaved;
+};
 
 /* normalise.comp */
 struct vk_normalise {
@@ -172,11 +204,12 @@ struct vk_reduce {
 #define ID_COMBINE (ID_OWN + 0)
 #define ID_REDUCED_RANK (ID_OWN + 1)
 #define ID_FINDS (ID_OWN + 2)
+#define ID_HAS_CANDIDATES (ID_OWN + 3) /* slot 1 lists the only positions to look at */
 #define FIND_VALUE 0u
 #define FIND_FIRST 1u
 #define FIND_LAST 2u
 
-/* gather.comp and line.comp */
+/* gather.comp, line.comp and expand.comp */
 struct vk_indexing {
     uvec4 source_extents[2]; /* pad and upsample, innermost first */
     uvec4 amounts[2];        /* leading padding, or factors */

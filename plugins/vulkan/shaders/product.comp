@@ -2,7 +2,8 @@
 // Matmul, and convolution as an implicit product whose depth runs over taps and then channels.
 // A workgroup owns TILE_ROWS x TILE_COLUMNS sums. It fetches the next TILE_DEPTH of both operands
 // into registers while it multiplies the current ones out of shared memory: on cooperative
-// matrices with MATRICES, and else in a block of registers per thread. Arithmetic bound.
+// matrices with MATRICES, and else in a block of registers per thread. With BLOCKS, the second
+// operand is block-quantised. Arithmetic bound.
 #ifdef MATRICES
 #include "matrices.glsl"
 #endif
@@ -33,6 +34,10 @@ shared uvec4 staged[STAGES * STAGE_PACKS > SLICE_PACKS ? STAGES *STAGE_PACKS : S
 #include "product_khr.glsl"
 #else
 #include "product_scalar.glsl"
+#endif
+
+#ifdef BLOCKS
+#include "product_blocks.glsl"
 #endif
 
 const uint A_FETCHES = TILE_ROWS * LINE_PACKS / THREADS;
@@ -110,22 +115,39 @@ uvec4 fetch_pack(uint slot, uint operand_layout, uint fetch, uint depth, uint en
     return make_pack(elements);
 }
 
-void fetch_operands(uint depth, uint end) {
+void fetch_operands(Tile tile, uint depth) {
+    uint end = tile.depth_end;
     [[unroll]] for (uint i = 0; i < A_FETCHES; i++) {
         a_packs[i] =
             fetch_pack(0, A_LAYOUT, i, depth + place_of(i, A_LAYOUT, TILE_ROWS).y * PACK, end);
     }
+#ifdef BLOCKS
+    if (BLOCKS_PACKED) {
+        fetch_groups(tile.column, depth);
+        return;
+    }
+#endif
     [[unroll]] for (uint i = 0; i < B_FETCHES; i++) {
-        b_packs[i] =
-            fetch_pack(1, B_LAYOUT, i, depth + place_of(i, B_LAYOUT, TILE_COLUMNS).y * PACK, end);
+        uint first = depth + place_of(i, B_LAYOUT, TILE_COLUMNS).y * PACK;
+#ifdef BLOCKS
+        b_packs[i] = first < end ? fetch_gguf_pack(b_offsets[i], first) : uvec4(0);
+#else
+        b_packs[i] = fetch_pack(1, B_LAYOUT, i, first, end);
+#endif
     }
 }
 
-void stage_operands(uint stage) {
+void stage_operands(uint stage, uint depth) {
     [[unroll]] for (uint i = 0; i < A_FETCHES; i++) {
         uvec2 place = place_of(i, A_LAYOUT, TILE_ROWS);
         staged[stage + place.x * PITCH + place.y] = a_packs[i];
     }
+#ifdef BLOCKS
+    if (BLOCKS_PACKED) {
+        stage_groups(stage, depth);
+        return;
+    }
+#endif
     [[unroll]] for (uint i = 0; i < B_FETCHES; i++) {
         uvec2 place = place_of(i, B_LAYOUT, TILE_COLUMNS);
         staged[stage + (TILE_ROWS + place.x) * PITCH + place.y] = b_packs[i];
@@ -159,13 +181,13 @@ void main() {
     Tile tile = find_tile();
     locate_lines(tile);
     clear_sums();
-    fetch_operands(tile.depth_begin, tile.depth_end);
+    fetch_operands(tile, tile.depth_begin);
     uint stage = 0;
     [[dont_unroll]] for (uint depth = tile.depth_begin; depth < tile.depth_end;
                          depth += TILE_DEPTH) {
-        stage_operands(stage);
+        stage_operands(stage, depth);
         barrier();
-        fetch_operands(depth + TILE_DEPTH, tile.depth_end);
+        fetch_operands(tile, depth + TILE_DEPTH);
         multiply(stage);
         if (STAGES == 1) {
             barrier();

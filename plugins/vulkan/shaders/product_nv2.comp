@@ -90,10 +90,15 @@ void main() {
     }
     [[dont_unroll]] for (uint i = 0; i < steps % STAGES; i++){MULTIPLY_NEXT_STEP}
 
-    Halves matrix = Halves(0);
-    EACH_INPUT(LOAD_MATRIX, matrix, input_halves)
-    coopMatPerElementNV(sums, sums, finish_element, Sums(matrix), tile.batch_row, tile.row,
-                        tile.column);
+    Sums matrix = Sums(0);
+    if (type_of(MATRIX_SLOT) == F16) {
+        Halves halves = Halves(0);
+        EACH_INPUT(LOAD_MATRIX, halves, input_halves)
+        matrix = Sums(halves);
+    } else {
+        EACH_INPUT(LOAD_MATRIX, matrix, input32_)
+    }
+    coopMatPerElementNV(sums, sums, finish_element, matrix, tile.batch_row, tile.row, tile.column);
     uint start = aligned(row_offset(SLOT_OUTPUT, tile.batch_row) + tile.part * own.part_stride);
     if (type_of(SLOT_OUTPUT) == F16) {
         coopMatStoreTensorNV(Halves(sums), output_halves.at, start, tile_of(SLOT_OUTPUT));

@@ -9,6 +9,7 @@
 layout(constant_id = ID_COMBINE) const uint KIND = COMBINE_SUM;
 layout(constant_id = ID_REDUCED_RANK) const uint REDUCED_RANK = 1;
 layout(constant_id = ID_FINDS) const uint FINDS = FIND_VALUE;
+layout(constant_id = ID_HAS_CANDIDATES) const bool HAS_CANDIDATES = false;
 
 const uint NOWHERE = ~0u;
 
@@ -65,11 +66,12 @@ void main() {
         uint first = part * own.part_count;
         uint count = min(own.part_count, own.count - first);
         for (uint i = member; i < count; i += own.team) {
-            uvec2 value = load(0, start + reduced_offset(first + i));
+            uint position = HAS_CANDIDATES ? load(1, row_offset(1, row) + i).x : first + i;
+            uvec2 value = load(0, start + reduced_offset(position));
             if (KIND == COMBINE_SUM_SQUARES) {
                 value = combine(COMBINE_PRODUCT, type_of(0), value, value);
             }
-            total = merge(total, uvec3(value, first + i));
+            total = merge(total, uvec3(value, position));
         }
     }
     for (uint distance = own.team / 2; distance > 0; distance /= 2) {
