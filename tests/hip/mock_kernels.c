@@ -77,10 +77,10 @@ static const pretend_kernel *kernel_of(const hipKernelNodeParams *launch) {
 }
 
 static hipError_t keep(kept_launch *kept, const hipKernelNodeParams *launch) {
+    kept->launch = *launch;
     if (!pretend_can_launch(kernel_of(launch), launch)) {
         return mock_misuse("a launch that the hardware cannot start");
     }
-    kept->launch = *launch;
     memset(&kept->parameters, 0xee, sizeof kept->parameters);
     memcpy(&kept->parameters.call, launch->kernelParams[0], sizeof(amd_call));
     if (kernel_of(launch)->parameter_bytes >= sizeof(amd_parameters)) {
