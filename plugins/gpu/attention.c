@@ -156,8 +156,10 @@ static ty_status emit_tiled(gpu_lowering *lowering, bool on_tensor_cores) {
         return emit_tensor(lowering, &launch);
     }
     constants[GPU_KIND] = (uint32_t)gpu_ceiling(value_size, GPU_LANES);
-    launch.shared_bytes =
-        (uint32_t)(4 * (GPU_PLAIN_QUERIES * key_size + GPU_LANES * ((key_size | 1) + value_size)));
+    int64_t pitch = key_size + value_size > GPU_PLAIN_HEAD_LIMIT
+                        ? gpu_most(key_size | 1, value_size)
+                        : (key_size | 1) + value_size;
+    launch.shared_bytes = (uint32_t)(4 * (GPU_PLAIN_QUERIES * key_size + GPU_LANES * pitch));
     return emit_blocks(lowering, &launch, GPU_PLAIN_QUERIES);
 }
 

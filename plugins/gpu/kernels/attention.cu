@@ -30,7 +30,9 @@ KERNEL(THREADS) plain_attention(ARGUMENTS(gpu_attention_arguments) arguments) {
     int key_pitch = key_size | 1;
     float *queries = reinterpret_cast<float *>(shared_memory);
     float *keys = queries + GPU_PLAIN_QUERIES * key_size;
-    float *values = keys + GPU_LANES * key_pitch;
+    /* Large heads would not fit 64 KiB, so their values take the keys' place in turn. */
+    bool in_turn = key_size + value_size > GPU_PLAIN_HEAD_LIMIT;
+    float *values = keys + (in_turn ? 0 : GPU_LANES * key_pitch);
     int lane = threadIdx.x % GPU_LANES;
     int own_first = threadIdx.x / GPU_LANES * WARP_QUERIES;
     auto has_column = [&](int slot) {
@@ -48,12 +50,17 @@ KERNEL(THREADS) plain_attention(ARGUMENTS(gpu_attention_arguments) arguments) {
                arguments.queries);
 
     NO_UNROLL for (int first_key = 0; first_key < place.key_end; first_key += GPU_LANES) {
+        auto fetch_values = [&] {
+            fetch_rows(values, value_size, GPU_LANES, value_size, arguments.value,
+                       constant<GPU_TYPE_2>(), place.start(arguments.value, place.group), first_key,
+                       place.key_end);
+        };
         __syncthreads();
         fetch_rows(keys, key_pitch, GPU_LANES, key_size, arguments.key, constant<GPU_TYPE_1>(),
                    place.start(arguments.key, place.group), first_key, place.key_end);
-        fetch_rows(values, value_size, GPU_LANES, value_size, arguments.value,
-                   constant<GPU_TYPE_2>(), place.start(arguments.value, place.group), first_key,
-                   place.key_end);
+        if (!in_turn) {
+            fetch_values();
+        }
         __syncthreads();
         float weights[WARP_QUERIES] = {};
         _Pragma("unroll 4") for (int column = 0; column < key_size; column++) {
@@ -83,6 +90,11 @@ KERNEL(THREADS) plain_attention(ARGUMENTS(gpu_attention_arguments) arguments) {
             UNROLL for (float &output : outputs[own]) {
                 output *= correction;
             }
+        }
+        if (in_turn) {
+            __syncthreads();
+            fetch_values();
+            __syncthreads();
         }
         _Pragma("unroll 4") for (int key = 0; key < GPU_LANES; key++) {
             UNROLL for (int own = 0; own < WARP_QUERIES; own++) {
