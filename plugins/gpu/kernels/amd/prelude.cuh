@@ -46,6 +46,10 @@ DEVICE void admit_next() {
 DEVICE void prefetch_span(uint64_t, uint32_t) {
 }
 
+DEVICE uint4 load_once(uint64_t address) {
+    return *global<uint4>(address);
+}
+
 /* ---- Shuffles, among GPU_LANES neighbours: a wave of 64 holds two such teams ---- */
 
 template <class T> DEVICE T shuffle_from(T value, int lane) {
