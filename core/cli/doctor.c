@@ -2,6 +2,8 @@
 #include "cli/commands.h"
 #include "cli/console.h"
 
+#include <tensoryard/vendor.h>
+
 static const char *state_name(ty_plugin_state state) {
     static const char *const names[] = {
         "unknown",
@@ -52,6 +54,27 @@ static void write_text(const ty_plugin_info *plugin, ty_writer *text) {
     write_detail("manifest", plugin->manifest, text);
 }
 
+static void write_ops(const ty_context *context, answer *out) {
+    ty_writer *text = &out->text;
+    ty_op_info op = {.struct_size = sizeof op};
+    for (uint32_t i = 0; ty_context_op(context, i, &op, NULL) == TY_OK; i++) {
+        if (out->json) {
+            ty_writer_item(text);
+            ty_writer_text_member(text, "name", op.name);
+            ty_writer_text_member(text, "plugin", op.plugin);
+            ty_writer_text_member(text, "help", op.help);
+            ty_writer_flag_member(text, "decomposes", op.decomposes);
+            ty_writer_printf(text, "}");
+        } else {
+            ty_writer_printf(text, "%s  ", i == 0 ? "\nOps that plugins define:\n" : "");
+            ty_writer_plain(text, op.name);
+            ty_writer_printf(text, ": ");
+            ty_writer_plain(text, op.help);
+            ty_writer_printf(text, "\n");
+        }
+    }
+}
+
 ty_status command_doctor(const command_line *line, answer *out, ty_error *error) {
     if (options_value(line, FLAG_VERBOSE) == NULL) {
         (void)console_set_level(TY_LOG_INFO);
@@ -75,6 +98,11 @@ ty_status command_doctor(const command_line *line, answer *out, ty_error *error)
     for (uint32_t i = 0; ty_context_plugin(context, i, &plugin, NULL) == TY_OK; i++) {
         (out->json ? write_json : write_text)(&plugin, text);
     }
+    if (out->json) {
+        ty_writer_printf(text, "]");
+        ty_writer_list_member(text, "ops");
+    }
+    write_ops(context, out);
     ty_status status = ty_context_check(context, error);
     if (out->json) {
         ty_writer_printf(text, "]");

@@ -40,7 +40,7 @@ static ty_status open_job(job *task, missing_input missing, ty_error *error) {
     TY_TRY(options_tolerance(line, FLAG_ATOL, &task->absolute_tolerance, error));
     double start = clock_ms();
     TY_TRY(options_context(line, false, &task->context, error));
-    TY_TRY(ty_onnx_load(line->model, &task->model, error));
+    TY_TRY(ty_onnx_load_with(line->model, task->context, &task->model, error));
     TY_TRY(ty_session_create(task->context, task->model, NULL, &task->session, error));
     task->load_ms = clock_ms() - start;
     TY_TRY(ty_session_set_progress(task->session, console_progress, NULL, error));

@@ -197,10 +197,25 @@ static void add_top_k_outputs(ty_flattening *flattening, ty_term *term, ty_draft
     ty_draft_add_output(draft, term->index == 0 ? other->operand : term->operand);
 }
 
+/* The term's operand becomes an array, with an entry for each result. */
+static void add_vendor_outputs(ty_flattening *flattening, ty_term *term, ty_draft *draft) {
+    const ty_vendor_call *call = term->vendor;
+    ty_draft_add_output(draft, term->operand);
+    for (uint32_t i = 1; i < call->op->output_count; i++) {
+        ty_term result = {.dtype = call->dtypes[i], .form = call->forms[i]};
+        settle_whole(flattening, TY_FLAT_TEMPORARY,
+                     numbered(flattening, draft->node.name, "result", i), &result);
+        flattening->sources[result.operand->tensor] = term;
+        ty_draft_add_output(draft, result.operand);
+    }
+    term->operand = ty_arena_copy(arena_of(flattening), ty_node_output(&draft->node, 0),
+                                  call->op->output_count, sizeof(ty_operand));
+}
+
 static void emit_op(ty_flattening *flattening, ty_term *term) {
     ty_draft draft;
     ty_term_draft(term, &draft);
-    draft.node.name = name_node(flattening, term, ty_op_name(term->op));
+    draft.node.name = name_node(flattening, term, ty_node_op_name(&draft.node));
     bool updates = term->op == TY_OP_UPDATE;
     for (uint32_t i = updates ? 1 : 0; i < term->input_count; i++) {
         ty_draft_add_input(&draft, term->inputs[i]->operand);
@@ -213,6 +228,8 @@ static void emit_op(ty_flattening *flattening, ty_term *term) {
     }
     if (term->op == TY_OP_TOP_K) {
         add_top_k_outputs(flattening, term, &draft);
+    } else if (term->op == TY_OP_CUSTOM) {
+        add_vendor_outputs(flattening, term, &draft);
     } else {
         ty_draft_add_output(&draft, term->operand);
     }
@@ -236,6 +253,8 @@ static void emit_term(ty_flattening *flattening, ty_term *term) {
         settle_whole(flattening, TY_FLAT_STATE, term->stored->name, term);
     } else if (term->op == TY_TERM_CONCAT) {
         emit_concat(flattening, term);
+    } else if (term->op == TY_TERM_RESULT) {
+        term->operand = &term->inputs[0]->operand[term->index];
     } else if (ty_term_is_view(term)) {
         settle_view(flattening, term);
     } else if (term->operand == NULL) {
@@ -244,7 +263,7 @@ static void emit_term(ty_flattening *flattening, ty_term *term) {
 }
 
 /* A term makes at most one node and one tensor, except that a concatenation has a node for each
-   part, a convolution may reorder its input, and a top-k has two results. */
+   part, a convolution may reorder its input, and a top-k or a vendor's op has several results. */
 static void reserve(ty_flattening *flattening) {
     const ty_graph *graph = flattening->graph;
     size_t most = graph->inputs.count + graph->folded.count;
@@ -253,6 +272,7 @@ static void reserve(ty_flattening *flattening) {
         bool two =
             term->op == TY_OP_CONV || term->op == TY_OP_CONV_TRANSPOSE || term->op == TY_OP_TOP_K;
         most += term->op == TY_TERM_CONCAT ? term->input_count : 1U + two;
+        most += term->op == TY_OP_CUSTOM ? TY_MAX_OUTPUTS : 0;
     }
     ty_arena *arena = arena_of(flattening);
     flattening->nodes = ty_arena_allocate(arena, most, sizeof *flattening->nodes);

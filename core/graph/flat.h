@@ -58,6 +58,7 @@ typedef struct ty_flat_target {
     bool (*accepts)(void *user, const ty_node *node);
     /* Leaves every op as it was built: what the rewrites are tested against. */
     bool unrewritten;
+    bool integer_products; /* as TY_DEVICE_INTEGER_PRODUCTS */
 
 } ty_flat_target;
 

@@ -153,7 +153,8 @@ static bool meet_goal(const ty_flat_target *target, const ty_term *term, ty_term
     if (same_order(&wanted, &order->output)) {
         return true;
     }
-    if (term->op == TY_OP_TOP_K || !accepts(target, term, &wanted, false)) {
+    if (term->op == TY_OP_TOP_K || term->op == TY_OP_CUSTOM ||
+        !accepts(target, term, &wanted, false)) {
         return false;
     }
     *order = (ty_memory_order){.output = wanted};

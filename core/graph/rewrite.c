@@ -122,6 +122,9 @@ void ty_rewrite(ty_graph *graph, const ty_flat_target *target) {
     }
     ty_rewrite_identities(graph);
     ty_rewrite_duplicates(graph);
+    if (target->integer_products) {
+        ty_rewrite_quantised(graph);
+    }
 
     /* Patterns are spotted while every elementwise term is still one instruction. */
     ty_rewrite_pass(graph, spot_pattern, NULL);

@@ -75,6 +75,7 @@ ty_term *ty_rewrite_batch_norm(ty_graph *graph, ty_term *term);
 
 void ty_rewrite_identities(ty_graph *graph);
 void ty_rewrite_duplicates(ty_graph *graph);
+void ty_rewrite_quantised(ty_graph *graph);
 void ty_rewrite_siblings(ty_graph *graph);
 void ty_rewrite_epilogues(ty_graph *graph);
 /* Returns whether it joined any two programs. */

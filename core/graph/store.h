@@ -70,6 +70,8 @@ struct ty_model {
     struct ty_mapping *mappings;
     uint32_t mapping_count;
     ty_table mapped_files;
+    const ty_vendor_op **ops;
+    ty_table op_names;
 };
 
 /* Reading takes the lock too, and is given a const model. */
@@ -95,6 +97,9 @@ void ty_model_release_contents(ty_model *model);
 ty_status ty_weight_fill(const ty_stored *weight, void *data, ty_error *error);
 /* Gives back the pages under a range of a mapped weight, and does nothing to any other. */
 void ty_weight_drop(const ty_stored *weight, uint64_t offset, uint64_t bytes);
+
+/* The op outlives the model. */
+ty_status ty_model_add_op(ty_model *model, const ty_vendor_op *op, ty_error *error);
 
 ty_status ty_model_function(const ty_model *model, uint32_t index, const ty_function **out_function,
                             ty_error *error);

@@ -84,6 +84,10 @@ ty_key ty_term_own_key(const ty_term *term) {
     if (term->stored != NULL) {
         ty_key_add(&key, term->stored->index);
     }
+    if (term->vendor != NULL) {
+        ty_key_add(&key, (uintptr_t)term->vendor->op);
+        ty_key_add_bytes(&key, term->vendor->data, term->vendor->size);
+    }
     if (term->op == TY_TERM_LITERAL && term->data != NULL) {
         ty_key_add_bytes(&key, term->data, ty_term_bytes(term));
     }
@@ -99,14 +103,22 @@ void ty_term_draft(const ty_term *term, ty_draft *draft) {
         draft->program[i] = term->program[i];
     }
     draft->node.program_length = term->program_length;
+    if (term->vendor != NULL) {
+        draft->node.name = draft->node.custom_name = term->vendor->op->name;
+        draft->node.custom_rules = term->vendor->op;
+        draft->node.custom_data = term->vendor->data;
+        draft->node.custom_size = term->vendor->size;
+    }
 }
 
 static uint64_t saturating_sum(uint64_t a, uint64_t b) {
     return a + b < a ? UINT64_MAX : a + b;
 }
 
+/* The host cannot compute a vendor's op. */
 static bool is_constant(const ty_term *term) {
-    if (term->op == TY_TERM_INPUT || term->op == TY_TERM_STATE || term->op == TY_TERM_OUTPUT) {
+    if (term->op == TY_TERM_INPUT || term->op == TY_TERM_STATE || term->op == TY_TERM_OUTPUT ||
+        term->op == TY_OP_CUSTOM) {
         return false;
     }
     if (term->op == TY_TERM_LITERAL) {
@@ -150,8 +162,8 @@ static void weigh_constant(ty_term *term) {
         return;
     }
     bool view = ty_term_is_view(term);
-    /* Quantised weights must reach a device as they are, with their scales. */
-    bool folded = term->op != TY_OP_DEQUANTIZE;
+    /* Quantised weights must reach a device as they are, with their scales. Biases need not. */
+    bool folded = term->op != TY_OP_DEQUANTIZE || term->inputs[0]->dtype == TY_I32;
     uint64_t sources = 0;
     uint64_t cost = bytes;
     for (uint32_t i = 0; i < term->input_count; i++) {
@@ -237,6 +249,7 @@ ty_term *ty_term_add(ty_graph *graph, const ty_term *model) {
         term.attributes = model->attributes;
         term.map = model->map;
         term.stored = model->stored;
+        term.vendor = model->vendor;
         term.data = model->op == TY_TERM_LITERAL ? model->data : NULL;
     }
     if (ty_term_is_view(&term)) {

@@ -22,7 +22,8 @@ enum {
     TY_TERM_LITERAL, /* whatever is computed and empty is one too */
     TY_TERM_MAP,     /* any mix of permuting, slicing, broadcasting, and adding or dropping 1s */
     TY_TERM_RESHAPE,
-    TY_TERM_CONCAT
+    TY_TERM_CONCAT,
+    TY_TERM_RESULT /* a later result of its input, which is a vendor's op */
 };
 
 /* A shape with its run-time extents. Entries past the rank are zero. */
@@ -39,6 +40,15 @@ typedef struct ty_axis_map {
     int64_t begins[TY_MAX_RANK];
     int8_t axes[TY_MAX_RANK];
 } ty_axis_map;
+
+/* One use of a vendor's op, with its encoded attributes and all of its results. */
+typedef struct ty_vendor_call {
+    const ty_vendor_op *op;
+    const void *data;
+    uint32_t size;
+    ty_dtype dtypes[TY_MAX_OUTPUTS];
+    ty_form forms[TY_MAX_OUTPUTS];
+} ty_vendor_call;
 
 typedef struct ty_term ty_term;
 struct ty_term {
@@ -58,7 +68,7 @@ struct ty_term {
 
     ty_dtype dtype;
     uint32_t id;
-    /* The number of an input or output, a concatenation's axis, or which result of a top-k. */
+    /* The number of an input or output, a concatenation's axis, or which result of an op. */
     uint32_t index;
     uint8_t program_length;
     uint8_t block_axis; /* of a block-quantised term */
@@ -68,6 +78,7 @@ struct ty_term {
     const ty_attributes *attributes; /* NULL stands for zeros */
     const ty_axis_map *map;
     const ty_stored *stored;
+    const ty_vendor_call *vendor;
     ty_term *twin; /* a top-k's other result */
 
     /* Set by flattening. */

@@ -96,6 +96,7 @@ static ty_status build(ty_context *context, const ty_config *config, bool survey
     context->thread_count = threads == 0 ? ty_usable_threads() : (uint32_t)threads;
     TY_TRY(load_modules(context, survey, command, error));
     TY_TRY(ty_devices_list(context, error));
+    TY_TRY(ty_ops_gather(context, error));
     ty_sections_review(context);
     TY_TRY(ty_settings_list(context, error));
     TY_TRY(mark_selected(context, survey, error));

@@ -6,6 +6,7 @@
 #include "loader/context.h"
 
 #include <string.h>
+#include <tensoryard/vendor_ops.h>
 
 enum { TY_UUID_DIGITS = 32 };
 #define TY_MANIFEST_SEPARATORS ", "
@@ -48,6 +49,11 @@ typedef struct ty_listed_device {
     const struct ty_listed_device *hardware;
 } ty_listed_device;
 
+typedef struct ty_listed_op {
+    ty_vendor_op op;
+    const char *plugin;
+} ty_listed_op;
+
 struct ty_context {
     atomic_uint references;
     ty_config config; /* its arena holds all that the context points to */
@@ -60,6 +66,8 @@ struct ty_context {
     uint32_t found_count;
     ty_setting_info *settings;
     uint32_t setting_count;
+    ty_listed_op *ops;
+    uint32_t op_count;
 };
 
 static inline ty_status ty_loader_out_of_memory(ty_error *error) {
@@ -117,6 +125,10 @@ bool ty_module_is_dormant(const ty_module *module);
 /* Fills the devices of a zeroed selection, which the caller releases even after a failure. */
 ty_status ty_devices_choose(const ty_context *context, const ty_config *overrides,
                             ty_selection *selection, ty_error *error);
+
+/* ---- vendor_ops.c ---- */
+
+ty_status ty_ops_gather(ty_context *context, ty_error *error);
 
 /* ---- survey.c ---- */
 

@@ -43,6 +43,7 @@ static void check_op(onnx_task *task, onnx_gaps *gaps, const onnx_step *step) {
     const onnx_node *node = step->node;
     bool standard = node->domain[0] == '\0';
     if (step->op == NULL) {
+        gaps->other_domains |= !standard;
         gaps_add(task, gaps, "op ",
                  standard
                      ? node->op_type
@@ -110,5 +111,6 @@ void gaps_report(onnx_task *task, const onnx_gaps *gaps) {
     if (listed < gaps->names.count) {
         list = ty_arena_printf(task->arena, "%s, and %u more", list, gaps->names.count - listed);
     }
-    task_fail(task, TY_UNSUPPORTED, "the model needs what is not implemented: %s", list);
+    task_fail(task, TY_UNSUPPORTED, "the model needs what is not implemented: %s%s", list,
+              gaps->other_domains ? ". No loaded plugin defines those of other domains" : "");
 }

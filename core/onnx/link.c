@@ -1,9 +1,12 @@
 /* Resolves names, expands function calls, and sorts each graph's nodes. */
 #include "program.h"
 
+#include <tensoryard/vendor.h>
+
 typedef struct linker {
     onnx_task *task;
     const onnx_model *model;
+    const ty_model *target;
     onnx_program program;
     ty_table slots_by_name;
     ty_table functions_by_name;
@@ -218,7 +221,10 @@ static void link_step(linker *state, const scope *names, onnx_step *step) {
         return;
     }
     step->op = op_find(node->domain, node->op_type);
-    if (step->op != NULL && step->op->form == FORM_BRANCH) {
+    if (node->domain[0] != '\0' &&
+        ty_model_has_op(state->target, vendor_op_name(state->task, node))) {
+        step->op = &vendor_call_op;
+    } else if (step->op != NULL && step->op->form == FORM_BRANCH) {
         step->bodies[0] = link_subgraph(state, names, step, "then_branch");
         step->bodies[1] = link_subgraph(state, names, step, "else_branch");
     } else if (step->op != NULL && (step->op->form == FORM_LOOP || step->op->form == FORM_SCAN)) {
@@ -324,8 +330,8 @@ static onnx_block *link_block(linker *state, scope names, const onnx_graph *grap
     return block;
 }
 
-onnx_program program_link(onnx_task *task, const onnx_model *model) {
-    linker state = {.task = task, .model = model};
+onnx_program program_link(onnx_task *task, const onnx_model *model, const ty_model *target) {
+    linker state = {.task = task, .model = model, .target = target};
     APPEND(task, state.program.slots, state.program.slot_count)->name = "";
     for (uint32_t i = 0; i < model->function_count; i++) {
         const onnx_function *function = &model->functions[i];

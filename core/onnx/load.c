@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <tensoryard/onnx.h>
 #include <tensoryard/tensor.h>
+#include <tensoryard/vendor.h>
 
 /* A tensor attribute above this many elements becomes a weight, so that no graph copies it. */
 enum { LARGEST_LITERAL = 256 };
@@ -147,7 +148,7 @@ static void load_model(void *user) {
     onnx_task *task = &state->task;
     onnx_source *source = state->source;
     onnx_model model = model_parse(task, files_map_main(task, &source->files, state->path));
-    source->program = program_link(task, &model);
+    source->program = program_link(task, &model, state->model);
     onnx_gaps gaps = {0};
     gaps_find(task, &gaps, &source->program);
     program_mark_shapes(task, &gaps, &source->program);
@@ -159,6 +160,11 @@ static void load_model(void *user) {
 }
 
 ty_status ty_onnx_load(const char *path, ty_model **out_model, ty_error *error) {
+    return ty_onnx_load_with(path, NULL, out_model, error);
+}
+
+ty_status ty_onnx_load_with(const char *path, ty_context *context, ty_model **out_model,
+                            ty_error *error) {
     if (path == NULL || out_model == NULL) {
         return ty_fail(error, TY_INVALID_ARGUMENT,
                        "ty_onnx_load needs a path and a place for the model");
@@ -171,6 +177,9 @@ ty_status ty_onnx_load(const char *path, ty_model **out_model, ty_error *error) 
     ty_status status = state.source == NULL
                            ? ty_fail(error, TY_OUT_OF_MEMORY, "out of host memory")
                            : ty_model_attach(state.model, release_source, state.source, error);
+    if (status == TY_OK && context != NULL) {
+        status = ty_model_use_ops(state.model, context, error);
+    }
     if (status == TY_OK) {
         state.task.arena = &state.source->arena;
         status = task_run(&state.task, load_model, &state);

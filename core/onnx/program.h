@@ -51,13 +51,16 @@ typedef struct onnx_program {
     const onnx_block *main;
 } onnx_program;
 
-/* The main block's inputs are the graph's, those with an initializer included. */
-onnx_program program_link(onnx_task *task, const onnx_model *model);
+/* The main block's inputs are the graph's, those with an initializer included. Other domains'
+   ops are those of `target`. */
+onnx_program program_link(onnx_task *task, const onnx_model *model, const ty_model *target);
+const char *vendor_op_name(onnx_task *task, const onnx_node *node);
 
 /* What a model needs and the importer lacks. Zeroed is empty. */
 typedef struct onnx_gaps {
     onnx_names names;
     ty_table seen;
+    bool other_domains;
 } onnx_gaps;
 
 /* `kind` is the start of the entry, such as "op " or "type ". */

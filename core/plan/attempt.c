@@ -165,6 +165,7 @@ void ty_attempt_finish(ty_attempt *attempt) {
     ty_lay_out_memory(attempt);
     drop_unused_storages(attempt);
     ty_make_steps(attempt);
+    ty_hand_over_private_memory(attempt);
     ty_summarise(attempt);
 }
 

@@ -9,6 +9,7 @@
      lanes.c    ops get streams and predicted times
      memory.c   storage gets addresses
      steps.c    ops become submissions, with their waits
+     private.c  the partitions of a device that compiles take over their own tensors
 
    Everything that an attempt makes is in its two arenas, so dropping it leaves nothing. */
 #ifndef TY_PLAN_ATTEMPT_H
@@ -25,7 +26,8 @@ typedef struct ty_squeeze {
     uint64_t weight_limit;     /* the same for weights */
     bool streams_weights;
     bool spills;
-    uint64_t slack; /* kept free for gaps in the layout */
+    uint64_t slack;    /* kept free for gaps in the layout */
+    uint64_t unshared; /* what partitions that hold their own tensors were found to add */
 } ty_squeeze;
 
 /* A box of a tensor, and where it is held. */
@@ -93,6 +95,7 @@ typedef struct ty_work_op {
     uint32_t member;
     uint32_t report_entry; /* 1 + its entry of the plan's transfers; 0 if it has none */
     double seconds;
+    uint64_t private_bytes;
     bool lazy;  /* it runs when something needs its result, not in the graph's order */
     bool sends; /* it serves another device, so it runs as soon as its source is written */
     uint32_t stream;
@@ -191,6 +194,7 @@ void ty_measure_memory(ty_attempt *attempt);
 /* Makes the blocks: of the preferred size where the budget allows that. */
 void ty_lay_out_memory(ty_attempt *attempt);
 void ty_make_steps(ty_attempt *attempt);
+void ty_hand_over_private_memory(ty_attempt *attempt);
 void ty_summarise(ty_attempt *attempt);
 
 #endif

@@ -19,7 +19,8 @@ bool ty_ask(const ty_site *site, const ty_node *node, ty_support *out_support) {
         (void)snprintf(out_support->reason, sizeof out_support->reason, "%.150s", error.message);
     }
     out_support->reason[sizeof out_support->reason - 1] = '\0';
-    if (backend->packing.pack == NULL) {
+    if (backend->packing.pack == NULL ||
+        (site->device->description.flags & TY_DEVICE_COMPILES) != 0) {
         memset(out_support->packing, 0, sizeof out_support->packing);
     }
     return out_support->supported != 0;

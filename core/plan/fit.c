@@ -30,7 +30,8 @@ static void relax(fitting *state) {
     state->tight = false;
     for (uint32_t place = 0; place < planner->site_count; place++) {
         const ty_site *site = &planner->sites[place];
-        bool streamed = streams && site->space != TY_HOST;
+        bool streamed =
+            streams && site->space != TY_HOST && (site->traits.flags & TY_DEVICE_COMPILES) == 0;
         state->pressures[place] = (pressure){.least_peak = TY_UNLIMITED};
         state->squeezes[place] = (ty_squeeze){
             .activation_limit = TY_UNLIMITED,
@@ -59,7 +60,7 @@ static bool squeeze_harder(fitting *state, uint32_t place, uint64_t excess) {
     const ty_plan_device *figures = &attempt->figures[place];
     ty_squeeze *squeeze = &state->squeezes[place];
     pressure *progress = &state->pressures[place];
-    uint64_t fixed = figures->weight_bytes + figures->state_bytes;
+    uint64_t fixed = figures->weight_bytes + figures->state_bytes + figures->private_bytes;
     bool bound_fits = fixed + figures->activation_lower_bound <= site->budget;
     bool can_stream_more = squeeze->streams_weights && figures->weight_bytes > site->budget / 4;
 
@@ -153,6 +154,29 @@ static const char *surely_short(ty_planner *planner, const ty_placement *placeme
     return NULL;
 }
 
+/* Partitions that hold their own tensors share no memory with each other, and are known only once
+   the plan is finished. False if they take a device over its budget, which the next try foresees.
+ */
+static bool finish(fitting *state, const char **out_reason) {
+    ty_attempt *attempt = state->attempt;
+    ty_planner *planner = attempt->planner;
+    uint64_t *estimates = TY_NEW(&attempt->work, uint64_t, planner->site_count);
+    for (uint32_t place = 1; place < planner->site_count; place++) {
+        estimates[place] = attempt->figures[place].peak_bytes;
+    }
+    ty_attempt_finish(attempt);
+    bool fits = true;
+    for (uint32_t place = 1; place < planner->site_count; place++) {
+        uint64_t peak = attempt->figures[place].peak_bytes;
+        if (peak > planner->sites[place].budget) {
+            state->squeezes[place].unshared += peak - estimates[place];
+            *out_reason = describe_shortage(state, place);
+            fits = false;
+        }
+    }
+    return fits;
+}
+
 typedef enum outcome { FITS, SQUEEZED, OVER_BUDGET, REJECTED, FAILED } outcome;
 
 static outcome try_once(fitting *state, const ty_placement *placement, const char **out_reason) {
@@ -183,7 +207,7 @@ static outcome try_once(fitting *state, const ty_placement *placement, const cha
             result = OVER_BUDGET;
         }
     }
-    return result;
+    return result == FITS && !finish(state, out_reason) ? SQUEEZED : result;
 }
 
 const char *ty_fit_rung(ty_attempt *attempt, const ty_rung *rung) {
@@ -220,7 +244,6 @@ const char *ty_fit_rung(ty_attempt *attempt, const ty_rung *rung) {
             result = try_once(&state, kept, &reason);
         }
         if (result == FITS) {
-            ty_attempt_finish(attempt);
             return NULL;
         }
         if (result != REJECTED && (result != OVER_BUDGET || !movable)) {

@@ -301,6 +301,8 @@ ty_status ty_ladder_climb(const ty_plan_request *request, const ty_ladder_client
     planner->client = client;
     planner->arena.escape = &planner->out_of_memory;
     ty_flat_target target = {.user = (void *)request->selection, .accepts = first_device_accepts};
+    target.integer_products =
+        (request->selection->devices[0]->description.flags & TY_DEVICE_INTEGER_PRODUCTS) != 0;
     ty_status status = ty_model_flatten(request->model, request->function, request->inputs, &target,
                                         &planner->graph, error);
     if (status == TY_OK) {

@@ -190,30 +190,41 @@ static ty_status lower_emitted(void *context, const ty_node *node, ty_error *err
     return ty_lower(context, node) ? TY_OK : TY_NO_PLAN;
 }
 
-/* An epilogue that its device cannot run alone either goes to the first device that can, so that a
- * device with nothing but a product still gets the products. */
-static ty_status lower_op_or_epilogue(void *context, const ty_node *node, ty_error *error) {
-    ty_lowering *lowering = context;
+uint32_t ty_place_for_helper(const ty_lowering *lowering, const ty_node *node) {
     const ty_planner *planner = lowering->planner;
-    uint32_t own = lowering->place;
-    for (uint32_t i = 0; node->op == TY_OP_ELEMENTWISE && i < planner->site_count; i++) {
-        uint32_t place = i == 0 ? own : i;
+    for (uint32_t i = 0; i < planner->site_count; i++) {
+        uint32_t place = i == 0 ? lowering->place : i;
         ty_lowering trial = trial_on(lowering, place);
         if ((place <= planner->chosen_count || place == planner->fallback) &&
             ty_lower(&trial, node)) {
-            lowering->place = place;
-            break;
+            return place;
         }
     }
-    if (lowering->place != own) {
-        ty_note_remedy(lowering, "unfused: its epilogue runs on %s",
-                       planner->sites[lowering->place].name);
-        lowering->seconds += ty_transfer_seconds(planner, own, lowering->place,
-                                                 ty_operand_span(ty_node_output(node, 0)));
-    }
-    ty_status status = lower_emitted(context, node, error);
+    return lowering->place;
+}
+
+bool ty_lower_away(ty_lowering *lowering, const ty_node *node, uint32_t place) {
+    uint32_t own = lowering->place;
+    lowering->seconds += ty_transfer_seconds(lowering->planner, own, place,
+                                             ty_operand_span(ty_node_output(node, 0)));
+    lowering->place = place;
+    bool lowered = ty_lower(lowering, node);
     lowering->place = own;
-    return status;
+    return lowered;
+}
+
+/* An epilogue that its device cannot run alone either goes to the first device that can, so that a
+   device with nothing but a product still gets the products. */
+static ty_status lower_op_or_epilogue(void *context, const ty_node *node, ty_error *error) {
+    ty_lowering *lowering = context;
+    uint32_t place =
+        node->op == TY_OP_ELEMENTWISE ? ty_place_for_helper(lowering, node) : lowering->place;
+    if (place == lowering->place) {
+        return lower_emitted(context, node, error);
+    }
+    ty_note_remedy(lowering, "unfused: its epilogue runs on %s",
+                   lowering->planner->sites[place].name);
+    return ty_lower_away(lowering, node, place) ? TY_OK : TY_NO_PLAN;
 }
 
 /* TY_UNSUPPORTED for a primitive, and TY_NO_PLAN if one of its parts was refused. */
@@ -299,7 +310,7 @@ static bool lower_oversized(ty_lowering *lowering, const ty_node *node, const ty
     ty_status status = decompose(lowering, node);
     if (status == TY_UNSUPPORTED) {
         return ty_refuse(
-            lowering, "%s, and this %s cannot be split further%s", why.text, ty_op_name(node->op),
+            lowering, "%s, and this %s cannot be split further%s", why.text, ty_node_op_name(node),
             has_run_time_extent(node) ? ", since an axis with a run-time extent is never cut" : "");
     }
     return status == TY_OK;
@@ -308,11 +319,11 @@ static bool lower_oversized(ty_lowering *lowering, const ty_node *node, const ty
 static bool lower_declined(ty_lowering *lowering, const ty_node *node, const ty_support *support) {
     const char *device = lowering->planner->sites[lowering->place].name;
     const char *reason = support->reason[0] != '\0' ? support->reason : "no reason given";
-    ty_note_remedy(lowering, "decomposed: %s declines %s (%s)", device, ty_op_name(node->op),
+    ty_note_remedy(lowering, "decomposed: %s declines %s (%s)", device, ty_node_op_name(node),
                    reason);
     ty_status status = decompose(lowering, node);
     if (status == TY_UNSUPPORTED) {
-        return ty_refuse(lowering, "%s declines %s (%s)", device, ty_op_name(node->op), reason);
+        return ty_refuse(lowering, "%s declines %s (%s)", device, ty_node_op_name(node), reason);
     }
     return status == TY_OK;
 }

@@ -41,6 +41,11 @@ typedef bool (*ty_lower_function)(ty_lowering *lowering, const ty_node *node);
 bool ty_lower(ty_lowering *lowering, const ty_node *node);
 bool ty_lower_range(ty_lowering *lowering, const ty_node *node, const ty_split_axis *axis,
                     const ty_range *range);
+/* Where an epilogue or a cast goes: `lowering->place` if it can, or else the first place that can.
+ */
+uint32_t ty_place_for_helper(const ty_lowering *lowering, const ty_node *node);
+/* Lowers such a node on another place, and counts the transfer. */
+bool ty_lower_away(ty_lowering *lowering, const ty_node *node, uint32_t place);
 bool ty_refuse(ty_lowering *lowering, const char *format, ...) TY_PRINTF(2, 3);
 /* Keeps the first reason given for a node, and ignores all in the survey. */
 void ty_note_remedy(ty_lowering *lowering, const char *format, ...) TY_PRINTF(2, 3);

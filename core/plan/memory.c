@@ -190,7 +190,12 @@ void ty_measure_memory(ty_attempt *attempt) {
         figures->weight_bytes = bytes_of_kind(attempt, place, TY_STORAGE_WEIGHT);
         figures->state_bytes = bytes_of_kind(attempt, place, TY_STORAGE_STATE);
         figures->activation_bytes = layout->packed.total;
-        figures->peak_bytes = figures->weight_bytes + figures->state_bytes + layout->packed.total;
+        figures->peak_bytes = figures->weight_bytes + figures->state_bytes + layout->packed.total +
+                              attempt->squeezes[place].unshared;
+    }
+    for (const ty_work_op *op = attempt->ops; op < attempt->ops + attempt->op_count; op++) {
+        attempt->figures[op->place].private_bytes += op->private_bytes;
+        attempt->figures[op->place].peak_bytes += op->private_bytes;
     }
 }
 
@@ -198,7 +203,7 @@ static void lay_out_arena(ty_attempt *attempt, uint32_t place) {
     const ty_site *site = &attempt->planner->sites[place];
     ty_plan_device *figures = &attempt->figures[place];
     ty_tightest layout = attempt->tightest[place];
-    uint64_t fixed = figures->weight_bytes + figures->state_bytes;
+    uint64_t fixed = figures->weight_bytes + figures->state_bytes + figures->private_bytes;
     uint64_t preferred = preferred_block(&site->traits, site->block_limit);
     if (preferred < site->block_limit && layout.packed.total > preferred) {
         ty_item *items = ty_arena_copy(&attempt->work, layout.items, layout.count, sizeof *items);

@@ -30,6 +30,7 @@ ty_work_op *ty_add_node_op(ty_realiser *realiser, ty_node *node, uint32_t place,
         .read_count = node->input_count,
         .use_count = node->input_count + node->output_count + (support->scratch_bytes > 0),
         .seconds = ty_node_seconds(site, node, support),
+        .private_bytes = support->private_bytes,
     };
     if (support->scratch_bytes > site->block_limit) {
         ty_abandon_node(attempt, realiser->origin, place, "its scratch exceeds max_allocation");

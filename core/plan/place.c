@@ -37,7 +37,7 @@ static void follow_predecessor(ty_planner *planner, ty_placement *placement) {
     const ty_plan *predecessor = planner->request->predecessor;
     const ty_flat_graph *graph = planner->graph;
     ty_table holders = {0}; /* constant -> its one place, or TY_HOST if it has several */
-    for (uint32_t i = 0; i < predecessor->weight_count; i++) {
+    for (uint32_t i = 0; i < predecessor->weight_count + predecessor->private_weight_count; i++) {
         const ty_planned_weight *weight = &predecessor->weights[i];
         ty_key key = predecessor->graph->tensors[weight->source.tensor].key;
         uint32_t place = ty_place_of(planner, weight->device);

@@ -35,7 +35,10 @@ typedef enum ty_storage_kind {
     TY_STORAGE_WEIGHT, /* weight number `index`, loaded before the first run */
     TY_STORAGE_STATE,  /* shard `shard` of the model's state number `index` */
     TY_STORAGE_INPUT,  /* shard `shard` of the caller's input number `index` */
-    TY_STORAGE_OUTPUT
+    TY_STORAGE_OUTPUT,
+    /* These two are held by the executables of a device that compiles. */
+    TY_STORAGE_PRIVATE,       /* at `offset` among its step's inner bytes */
+    TY_STORAGE_PRIVATE_WEIGHT /* weight number `index`, in each step that reads it */
 } ty_storage_kind;
 
 /* Consecutive bytes in one buffer. */
@@ -111,6 +114,8 @@ typedef struct ty_step {
 
     uint32_t first_op; /* of a launch */
     uint32_t op_count;
+    uint64_t private_bytes; /* what its executable may hold */
+    uint64_t inner_bytes;   /* the start of those, which its private activations share */
 
     uint32_t first_copy; /* of the others: one, or all of the exchange's */
     uint32_t copy_count;
@@ -162,6 +167,7 @@ struct ty_plan {
     uint32_t storage_count;
     uint32_t block_count;
     uint32_t weight_count;
+    uint32_t private_weight_count; /* further entries of `weights`, which are in no block */
     uint32_t state_count;
     uint32_t op_count;
     uint32_t copy_count;

@@ -77,7 +77,14 @@ static bool lower_cast(ty_lowering *lowering, const ty_operand *from, const ty_o
             cast.operands[i].extent_scalar[axis] = 0;
         }
     }
-    return next(lowering, &cast.node);
+    /* A device with no f32 at all needs another to convert for it. */
+    uint32_t place = ty_place_for_helper(lowering, &cast.node);
+    if (place == lowering->place) {
+        return next(lowering, &cast.node);
+    }
+    ty_note_remedy(lowering, "converted: its casts run on %s",
+                   lowering->planner->sites[place].name);
+    return ty_lower_away(lowering, &cast.node, place);
 }
 
 /* A second factor in half precision goes with an f32 first one, but not with the other half type.

@@ -19,6 +19,7 @@ static void write_device(const ty_plan *plan, uint32_t index, ty_writer *writer)
     ty_writer_count_member(writer, "state_bytes", device->state_bytes);
     ty_writer_count_member(writer, "activation_bytes", device->activation_bytes);
     ty_writer_count_member(writer, "activation_lower_bound", device->activation_lower_bound);
+    ty_writer_count_member(writer, "private_bytes", device->private_bytes);
     ty_writer_count_member(writer, "streamed_bytes", device->streamed_bytes);
     ty_writer_count_member(writer, "spilled_bytes", device->spilled_bytes);
     ty_writer_count_member(writer, "spanning_tensors", device->spanning_tensors);

@@ -218,6 +218,7 @@ static void write_memory(const ty_plan *plan, ty_writer *writer) {
         ty_writer_printf(writer, "\n      weights %s", ty_bytes_text(device->weight_bytes).text);
         write_amount("state", device->state_bytes, writer);
         write_amount("activations", device->activation_bytes, writer);
+        write_amount("held by its executables", device->private_bytes, writer);
         write_amount("largest buffer", device->largest_allocation, writer);
         write_amount("weights streamed in each run", device->streamed_bytes, writer);
         write_amount("spilled to the host", device->spilled_bytes, writer);

@@ -51,6 +51,7 @@ static uint32_t *join_ops(ty_attempt *attempt, const ty_hazards *hazards) {
         steps[i] = *lane - 1;
         attempt->plan.steps[steps[i]].op_count += op->node != NULL;
         attempt->plan.steps[steps[i]].seconds += op->seconds;
+        attempt->plan.steps[steps[i]].private_bytes += op->private_bytes;
         if (op->node == NULL || hazards->awaited[i]) {
             *lane = 0;
         }

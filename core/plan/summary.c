@@ -62,7 +62,7 @@ static void list_nodes(ty_attempt *attempt) {
         const ty_node *flat = &graph->nodes[i];
         node->struct_size = sizeof *node;
         node->name = flat->name;
-        node->op = flat->op == TY_OP_CUSTOM ? flat->custom_name : ty_op_name(flat->op);
+        node->op = ty_node_op_name(flat);
         node->chunks = attempt->outcomes[i].chunks;
         node->reason = ty_placement_reason(planner, attempt->placement, i, &attempt->keep);
         if (attempt->outcomes[i].remedy != NULL) {

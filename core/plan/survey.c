@@ -93,6 +93,20 @@ static bool probe(ty_lowering *lowering, const ty_node *node) {
     return ty_lower(lowering, node);
 }
 
+/* The half type in which a device would take a node that it declines in f32; 0 if there is none. */
+static ty_dtype precision_that_helps(ty_planner *planner, uint32_t node, uint32_t place) {
+    ty_site *site = &planner->sites[place];
+    ty_dtype found = 0;
+    for (ty_dtype half = TY_F16; site->precision == TY_F32 && found == 0 && half <= TY_BF16;
+         half++) {
+        ty_lowering trial = {.planner = planner, .origin = node, .place = place, .chunks = 1};
+        site->precision = half;
+        found = ty_lower_in_precision(&trial, &planner->graph->nodes[node], probe) ? half : 0;
+        site->precision = TY_F32;
+    }
+    return found;
+}
+
 static ty_verdict judge(ty_planner *planner, uint32_t node, uint32_t place) {
     if (place == TY_HOST || (place > planner->chosen_count && place != planner->fallback)) {
         return (ty_verdict){.refusal = "it is not among the chosen devices"};
@@ -100,6 +114,13 @@ static ty_verdict judge(ty_planner *planner, uint32_t node, uint32_t place) {
     ty_lowering lowering = {.planner = planner, .origin = node, .place = place, .chunks = 1};
     if (ty_lower_in_precision(&lowering, &planner->graph->nodes[node], probe)) {
         return (ty_verdict){.seconds = lowering.seconds};
+    }
+    ty_dtype half = precision_that_helps(planner, node, place);
+    if (half != 0) {
+        return (ty_verdict){.refusal = ty_arena_printf(
+                                &planner->arena,
+                                "%s; device.%s.precision = %s would let it take this node",
+                                lowering.refusal, planner->sites[place].name, ty_dtype_text(half))};
     }
     return (ty_verdict){.refusal = ty_arena_printf(&planner->arena, "%s", lowering.refusal)};
 }

@@ -157,13 +157,32 @@ uint64_t ty_driver_room(ty_driver *driver) {
     return room;
 }
 
-static ty_status allocate_locked(ty_driver *driver, uint64_t bytes, ty_buffer **out_buffer,
-                                 ty_error *error) {
+static ty_status check_room_locked(ty_driver *driver, uint64_t bytes, ty_error *error) {
     if (bytes > room_locked(driver, false) && bytes > room_locked(driver, true)) {
         return ty_fail(error, TY_OUT_OF_MEMORY, "%s has no room for %s more: %s of %s is in use",
                        driver->name, ty_bytes_text(bytes).text,
                        ty_bytes_text(driver->allocated).text, ty_bytes_text(driver->capacity).text);
     }
+    return TY_OK;
+}
+
+ty_status ty_driver_reserve(ty_driver *driver, uint64_t bytes, ty_error *error) {
+    pthread_mutex_lock(&driver->lock);
+    ty_status status = check_room_locked(driver, bytes, error);
+    driver->allocated += status == TY_OK ? bytes : 0;
+    pthread_mutex_unlock(&driver->lock);
+    return status;
+}
+
+void ty_driver_unreserve(ty_driver *driver, uint64_t bytes) {
+    pthread_mutex_lock(&driver->lock);
+    driver->allocated -= bytes;
+    pthread_mutex_unlock(&driver->lock);
+}
+
+static ty_status allocate_locked(ty_driver *driver, uint64_t bytes, ty_buffer **out_buffer,
+                                 ty_error *error) {
+    TY_TRY(check_room_locked(driver, bytes, error));
     ty_driver_begin_call(driver);
     ty_status status =
         driver->backend->device_api.allocate(driver->handle, bytes, out_buffer, error);

@@ -76,6 +76,10 @@ ty_status ty_driver_allocate(ty_driver *driver, uint64_t bytes, ty_buffer **out_
 /* `bytes` is what was asked for. A NULL buffer is ignored. */
 void ty_driver_release(ty_driver *driver, ty_buffer *buffer, uint64_t bytes);
 
+/* Takes from the budget what an executable will allocate for itself, and gives it back. */
+ty_status ty_driver_reserve(ty_driver *driver, uint64_t bytes, ty_error *error);
+void ty_driver_unreserve(ty_driver *driver, uint64_t bytes);
+
 /* Pins one of the host's buffers. False if the plugin cannot, which only costs speed. */
 bool ty_driver_pin(ty_driver *driver, ty_buffer *host_buffer, uint64_t bytes);
 void ty_driver_unpin(ty_driver *driver, ty_buffer *host_buffer);

@@ -52,6 +52,10 @@ static uint32_t tensor_flags(const ty_storage *storage) {
         return TY_TENSOR_CONSTANT;
     case TY_STORAGE_STATE:
         return TY_TENSOR_STATE;
+    case TY_STORAGE_PRIVATE:
+        return TY_TENSOR_PRIVATE | TY_TENSOR_INTERNAL;
+    case TY_STORAGE_PRIVATE_WEIGHT:
+        return TY_TENSOR_PRIVATE | TY_TENSOR_CONSTANT;
     default:
         return 0;
     }
@@ -67,7 +71,8 @@ static void add_slots(const builder *build, bool fixed, ty_partition_tensor *ten
     for (uint32_t i = 0; i < build->tensor_count; i++) {
         const ty_storage *storage = &build->attempt->prepared->plan->storages[build->storages[i]];
         ty_location location = ty_preparation_locate(build->attempt, build->storages[i]);
-        if ((location.port == TY_NONE) != fixed) {
+        if ((location.port == TY_NONE) != fixed ||
+            (tensor_flags(storage) & TY_TENSOR_PRIVATE) != 0) {
             continue;
         }
         uint32_t slot = 0;
@@ -86,6 +91,33 @@ static void add_slots(const builder *build, bool fixed, ty_partition_tensor *ten
             slots[(*slot_count)++] = location;
         }
     }
+}
+
+/* Constants follow the step's inner tensors. */
+static ty_status add_private_tensors(builder *build, const ty_step *step,
+                                     ty_partition_tensor *tensors, uint32_t slot_count,
+                                     ty_error *error) {
+    const ty_plan *plan = build->attempt->prepared->plan;
+    uint64_t next = step->inner_bytes;
+    for (uint32_t i = 0; i < build->tensor_count; i++) {
+        const ty_storage *storage = &plan->storages[build->storages[i]];
+        if ((tensor_flags(storage) & TY_TENSOR_PRIVATE) == 0) {
+            continue;
+        }
+        tensors[i] = (ty_partition_tensor){.struct_size = sizeof *tensors,
+                                           .flags = tensor_flags(storage),
+                                           .slot = slot_count,
+                                           .offset = storage->offset,
+                                           .bytes = storage->bytes};
+        if (storage->kind == TY_STORAGE_PRIVATE_WEIGHT) {
+            uint64_t alignment = plan->places[step->place].device->description.alignment;
+            tensors[i].offset = next;
+            next += (storage->bytes + alignment - 1) / alignment * alignment;
+            TY_TRY(ty_private_weight_read(plan, storage->index, &build->arena, &tensors[i].data,
+                                          error));
+        }
+    }
+    return TY_OK;
 }
 
 static bool keep_locations(ty_prepared *prepared, ty_prepared_step *step,
@@ -144,6 +176,8 @@ static ty_status prepare_launch(builder *build, uint32_t index, ty_error *error)
     for (uint32_t i = 0; i < fixed_count; i++) {
         launch->slots[i] = locations[i].address;
     }
+    TY_TRY(ty_preparation_reserve(build->attempt, index, error));
+    TY_TRY(add_private_tensors(build, step, tensors, slot_count, error));
     ty_partition partition = {
         .struct_size = sizeof partition,
         .node_count = step->op_count,
@@ -159,6 +193,7 @@ static ty_status prepare_launch(builder *build, uint32_t index, ty_error *error)
         .name = step->name,
         .retired = retired_for(build->attempt, index),
         .out_rejected = build->attempt->feedback->rejected_ops + step->first_op,
+        .private_bytes = step->private_bytes,
     };
     ty_driver *driver = launch->lane->pool->driver;
     ty_status status = ty_driver_prepare(driver, &partition, &launch->executable, error);

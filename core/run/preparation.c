@@ -57,6 +57,9 @@ ty_location ty_preparation_locate(const ty_preparation *attempt, uint32_t storag
         location.port = prepared->plan->graph->input_count + storage->index;
         location.shard = storage->shard;
         break;
+    case TY_STORAGE_PRIVATE:
+    case TY_STORAGE_PRIVATE_WEIGHT:
+        break;
     }
     return location;
 }
@@ -159,6 +162,7 @@ static void pin_copied_blocks(const ty_preparation *attempt) {
 static ty_status fill_memory(ty_preparation *attempt, ty_error *error) {
     TY_TRY(ty_weights_claim_resident(attempt, error));
     if (attempt->retiring != NULL) {
+        ty_prepared_release_private(attempt->retiring);
         ty_prepared_release_arena(attempt->retiring);
         ty_prepared_release_weights(attempt->retiring);
     }

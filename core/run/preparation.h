@@ -50,6 +50,11 @@ ty_queue *ty_preparation_queue(const ty_preparation *attempt, uint32_t place);
 ty_status ty_preparation_check_links(ty_preparation *attempt, ty_error *error);
 /* load.c: fills the weight blocks that are not loaded yet. */
 ty_status ty_preparation_load(ty_preparation *attempt, ty_error *error);
+/* private.c: charges the budget with what a launch's executable may hold, evicting as needed. */
+ty_status ty_preparation_reserve(ty_preparation *attempt, uint32_t step, ty_error *error);
+/* A private weight as its device holds it, in `arena` or in the model's own memory. */
+ty_status ty_private_weight_read(const ty_plan *plan, uint32_t number, ty_arena *arena,
+                                 const void **out_data, ty_error *error);
 /* partition.c: makes each step ready to issue. */
 ty_status ty_preparation_build_steps(ty_preparation *attempt, ty_error *error);
 

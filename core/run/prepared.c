@@ -195,11 +195,7 @@ void ty_prepared_release_weights(ty_prepared *prepared) {
 
 void ty_prepared_sleep(ty_prepared *prepared) {
     for (uint32_t i = 0; prepared->steps != NULL && i < prepared->plan->step_count; i++) {
-        ty_prepared_step *step = &prepared->steps[i];
-        if (step->prepared) {
-            step->prepared = false;
-            ty_driver_release_executable(step->lane->pool->driver, step->executable);
-        }
+        ty_prepared_release_step(&prepared->steps[i]);
     }
     ty_prepared_release_arena(prepared);
     ty_prepared_release_weights(prepared);
@@ -233,6 +229,10 @@ uint64_t ty_prepared_arena_bytes(const ty_prepared *prepared, const ty_driver *d
         if (prepared->blocks[i].driver == driver) {
             bytes += prepared->blocks[i].bytes;
         }
+    }
+    for (uint32_t i = 0; i < prepared->plan->step_count; i++) {
+        const ty_prepared_step *step = &prepared->steps[i];
+        bytes += step->lane->pool->driver == driver ? step->private_bytes : 0;
     }
     return bytes;
 }

@@ -33,7 +33,8 @@ typedef struct ty_prepared_exchange {
 typedef struct ty_prepared_step {
     ty_lane *lane;
     ty_executable *executable;
-    bool prepared; /* `executable` is to be released */
+    uint64_t private_bytes; /* reserved for it in the device's budget */
+    bool prepared;          /* `executable` is to be released */
     bool uses_inputs;
     bool uses_outputs;
     bool awaited; /* by another thread */
@@ -106,8 +107,12 @@ void ty_prepared_release(ty_prepared *prepared);
 void ty_prepared_sleep(ty_prepared *prepared);
 void ty_prepared_release_arena(ty_prepared *prepared);
 void ty_prepared_release_weights(ty_prepared *prepared);
+void ty_prepared_release_step(ty_prepared_step *step);
+/* The executables that hold memory of their own. */
+void ty_prepared_release_private(ty_prepared *prepared);
 
 bool ty_prepared_uses(const ty_prepared *prepared, const ty_core_device *device);
+/* With what its executables hold. */
 uint64_t ty_prepared_arena_bytes(const ty_prepared *prepared, const ty_driver *driver);
 
 static inline ty_driver *ty_place_driver(const ty_plan *plan, uint32_t place) {

@@ -133,7 +133,7 @@ static ty_status check_tensors(ty_device *device, const ty_partition *partition,
     uint64_t alignment = device->settings.description.alignment;
     for (uint32_t i = 0; i < partition->tensor_count; i++) {
         const ty_partition_tensor *tensor = &partition->tensors[i];
-        if (tensor->slot >= partition->slot_count) {
+        if (tensor->slot >= partition->slot_count && (tensor->flags & TY_TENSOR_PRIVATE) == 0) {
             return sim_refuse(device, error, TY_INVALID_ARGUMENT, "tensor %u is in slot %u of %u",
                               i, tensor->slot, partition->slot_count);
         }
@@ -187,7 +187,8 @@ static ty_status reject_late(const ty_device *device, const ty_partition *partit
 }
 
 static ty_status accept_partition(ty_device *device, const ty_partition *given,
-                                  const ty_partition *clone, ty_error *error) {
+                                  ty_executable *executable, ty_error *error) {
+    const ty_partition *clone = executable->partition;
     TY_TRY(sim_admit(device, SIM_PREPARE, error));
     if (given->retired != NULL) {
         if (given->retired->device != device || given->retired->references != 1) {
@@ -202,6 +203,7 @@ static ty_status accept_partition(ty_device *device, const ty_partition *given,
         TY_TRY(check_node(device, clone, &clone->nodes[i], error));
     }
     TY_TRY(reject_late(device, given, error));
+    TY_TRY(sim_compile(executable, error));
     device->counters.prepares++;
     device->counters.executables++;
     return TY_OK;
@@ -217,7 +219,7 @@ ty_status sim_prepare(ty_device *device, const ty_partition *partition,
     ty_status status = ty_partition_clone(partition, &executable->partition, error);
     if (status == TY_OK) {
         sim_lock(device);
-        status = accept_partition(device, partition, executable->partition, error);
+        status = accept_partition(device, partition, executable, error);
         sim_unlock(device);
     }
     if (status != TY_OK) {
@@ -231,6 +233,7 @@ ty_status sim_prepare(ty_device *device, const ty_partition *partition,
 
 void sim_executable_unreference(ty_executable *executable) {
     if (--executable->references == 0) {
+        free(executable->private_memory);
         free(executable->partition);
         free(executable);
     }
@@ -242,7 +245,10 @@ void sim_executable_release(ty_device *device, ty_executable *executable) {
         sim_report_misuse(device, NULL, TY_INVALID_ARGUMENT,
                           "an executable was released while it is pending");
     }
-    executable->device->counters.executables--;
+    sim_counters *counters = &executable->device->counters;
+    counters->executables--;
+    counters->bytes -= executable->partition->private_bytes;
+    counters->private_bytes -= executable->partition->private_bytes;
     sim_executable_unreference(executable);
     sim_unlock(device);
 }

@@ -13,6 +13,29 @@ uint64_t sim_available(const ty_device *device) {
     return description->available > taken ? description->available - taken : 0;
 }
 
+static ty_status no_free_range(uint64_t bytes, ty_error *error) {
+    return ty_fail(error, TY_OUT_OF_MEMORY, "no free range of %s", ty_bytes_text(bytes).text);
+}
+
+ty_status sim_check_room(ty_device *device, uint64_t bytes, ty_error *error) {
+    const ty_device_description *limits = &device->settings.description;
+    uint64_t taken = limits->reserved + device->counters.bytes;
+    if (bytes > limits->memory || taken > limits->memory - bytes) {
+        return sim_refuse(device, error, TY_OUT_OF_MEMORY,
+                          "%" PRIu64 " bytes do not fit: %" PRIu64 " of %" PRIu64 " are in use",
+                          bytes, taken, limits->memory);
+    }
+    return bytes <= sim_available(device) ? TY_OK : no_free_range(bytes, error);
+}
+
+void sim_count_bytes(ty_device *device, uint64_t bytes) {
+    sim_counters *counters = &device->counters;
+    counters->bytes += bytes;
+    if (counters->bytes > counters->peak_bytes) {
+        counters->peak_bytes = counters->bytes;
+    }
+}
+
 static ty_status check_allocation(ty_device *device, uint64_t bytes, ty_error *error) {
     const ty_device_description *limits = &device->settings.description;
     TY_TRY(sim_admit(device, SIM_ALLOC, error));
@@ -21,17 +44,9 @@ static ty_status check_allocation(ty_device *device, uint64_t bytes, ty_error *e
                           "a buffer of %" PRIu64 " bytes is above max_allocation, %" PRIu64, bytes,
                           limits->max_allocation);
     }
-    uint64_t taken = limits->reserved + device->counters.bytes;
-    if (bytes > limits->memory || taken > limits->memory - bytes) {
-        return sim_refuse(device, error, TY_OUT_OF_MEMORY,
-                          "%" PRIu64 " bytes do not fit: %" PRIu64 " of %" PRIu64 " are in use",
-                          bytes, taken, limits->memory);
-    }
+    TY_TRY(sim_check_room(device, bytes, error));
     uint64_t ceiling = device->settings.allocation_ceiling;
-    if (bytes > sim_available(device) || (ceiling != 0 && bytes > ceiling)) {
-        return ty_fail(error, TY_OUT_OF_MEMORY, "no free range of %s", ty_bytes_text(bytes).text);
-    }
-    return TY_OK;
+    return ceiling == 0 || bytes <= ceiling ? TY_OK : no_free_range(bytes, error);
 }
 
 static bool make_room_in_table(ty_plugin *plugin) {
@@ -63,10 +78,7 @@ static ty_status add_buffer(ty_device *device, uint64_t bytes, sim_buffer **out_
     sim_counters *counters = &device->counters;
     counters->buffers++;
     counters->allocations++;
-    counters->bytes += bytes;
-    if (counters->bytes > counters->peak_bytes) {
-        counters->peak_bytes = counters->bytes;
-    }
+    sim_count_bytes(device, bytes);
     if (bytes > counters->largest_allocation) {
         counters->largest_allocation = bytes;
     }

@@ -50,6 +50,11 @@ const ty_option sim_options[] = {
     KEY("state", BOOL, "true", .help = "takes state"),
     KEY("packing", BOOL, "false", .help = "wants the weights of products in a layout of its own"),
     KEY("scratch", BYTES, "", .help = "the scratch memory that each node but a copy needs"),
+    KEY("compiles", BOOL, "false", .help = "keeps constants and inner tensors in its executables"),
+    KEY("code_size", BYTES, "", .maximum = 1 << 30,
+        .help = "the private memory that each node's code takes"),
+    KEY("npu", BOOL, "false",
+        .help = "an accelerator that compiles, with one stream, static shapes, int8 and f16"),
     KEY("timestamps", BOOL, "true", .help = "tells when its work ran"),
     KEY("peer", CHOICE, "on", .choices = "on|off|corrupt",
         .help = "direct copies with other simulated devices"),
@@ -205,6 +210,23 @@ static ty_status read_description(const reader *from, ty_device_description *des
     return read_uuid(from, description->uuid);
 }
 
+static void take_mode(const reader *from, sim_settings *settings) {
+    enum { NPU_CODE_BYTES = 4096 };
+    ty_device_description *description = &settings->description;
+    if (settings->npu) {
+        description->kind = TY_KIND_ACCELERATOR;
+        description->flags = TY_DEVICE_SIMULATED | TY_DEVICE_INTEGER_PRODUCTS;
+        description->max_streams = 1;
+        settings->peer = SIM_PEER_OFF;
+        settings->code_bytes =
+            value_of(from, "code_size").is_set ? settings->code_bytes : NPU_CODE_BYTES;
+    }
+    if (settings->npu || count_of(from, "compiles")) {
+        description->flags |= TY_DEVICE_COMPILES;
+        settings->packing = false;
+    }
+}
+
 ty_status sim_settings_read(const ty_host *host, const char *id, sim_settings *out_settings,
                             ty_error *error) {
     const reader from = {host, id, error};
@@ -215,6 +237,8 @@ ty_status sim_settings_read(const ty_host *host, const char *id, sim_settings *o
         .scratch_bytes = count_of(&from, "scratch"),
         .delay = value_of(&from, "delay").real,
         .jitter = value_of(&from, "jitter").real,
+        .code_bytes = count_of(&from, "code_size"),
+        .npu = count_of(&from, "npu"),
         .dense_only = count_of(&from, "dense_only"),
         .epilogues = count_of(&from, "epilogues"),
         .packing = count_of(&from, "packing"),
@@ -223,6 +247,7 @@ ty_status sim_settings_read(const ty_host *host, const char *id, sim_settings *o
         .log_work = count_of(&from, "log_work"),
     };
     TY_TRY(read_description(&from, &out_settings->description));
+    take_mode(&from, out_settings);
     TY_TRY(read_ops(&from, "unsupported_ops", &out_settings->unsupported));
     TY_TRY(read_ops(&from, "rejected_ops", &out_settings->rejected));
     return read_faults(&from, out_settings->fail_at);

@@ -47,8 +47,10 @@ typedef struct sim_settings {
     double peer_bandwidth;
     uint64_t allocation_ceiling; /* 0 for none */
     uint64_t scratch_bytes;
+    uint64_t code_bytes;
     double delay; /* seconds */
     double jitter;
+    bool npu;
     bool dense_only;
     bool epilogues;
     bool packing;
@@ -57,7 +59,7 @@ typedef struct sim_settings {
     bool log_work;
 } sim_settings;
 
-enum { SIM_OPTION_COUNT = 33 };
+enum { SIM_OPTION_COUNT = 36 };
 extern const ty_option sim_options[];
 
 ty_status sim_settings_read(const ty_host *host, const char *id, sim_settings *out_settings,
@@ -73,6 +75,7 @@ static inline bool sim_op_set_has(const sim_op_set *set, ty_op op) {
 #define SIM_COUNTER_TABLE(X)                                                                       \
     X(bytes)                                                                                       \
     X(peak_bytes)                                                                                  \
+    X(private_bytes)                                                                               \
     X(streams)                                                                                     \
     X(buffers)                                                                                     \
     X(executables)                                                                                 \
@@ -150,6 +153,8 @@ bool sim_are_peers(const ty_device *a, const ty_device *b);
 /* ---- Support and packing ---- */
 
 void sim_judge(const sim_settings *settings, const ty_node *node, ty_support *support);
+/* The type of an operand that an NPU cannot take; 0 if there is none. */
+ty_dtype sim_npu_foreign_type(const ty_node *node);
 /* Where the elements of a packed operand lie in its tensor. */
 ty_operand sim_packed_window(const ty_operand *operand);
 ty_status sim_pack(ty_device *device, const ty_packing *packing, const ty_operand *source,
@@ -174,8 +179,11 @@ void sim_release(ty_device *device, ty_buffer *handle);
 ty_status sim_pin(ty_device *device, void *host, uint64_t bytes, ty_error *error);
 void sim_unpin(ty_device *device, void *host);
 
-/* These three need the lock. */
+/* These need the lock. */
 
+/* Whether that many more bytes fit the device's memory. */
+ty_status sim_check_room(ty_device *device, uint64_t bytes, ty_error *error);
+void sim_count_bytes(ty_device *device, uint64_t bytes);
 /* The live buffer of this device that holds `bytes` at an address. */
 ty_status sim_buffer_find(ty_device *device, ty_address address, uint64_t bytes,
                           sim_buffer **out_buffer, ty_error *error);
@@ -188,13 +196,15 @@ struct ty_executable {
     ty_device *device;
     ty_partition *partition; /* with packed operands turned into plain windows */
     uint64_t references;     /* its handle's, and one for each pending submission */
+    char *private_memory;    /* stands for the slot after the partition's last */
     bool retired;
 };
 
 ty_status sim_prepare(ty_device *device, const ty_partition *partition,
                       ty_executable **out_executable, ty_error *error);
 void sim_executable_release(ty_device *device, ty_executable *executable);
-/* These two need the lock. */
+/* These three need the lock. The first makes and fills the executable's private memory. */
+ty_status sim_compile(ty_executable *executable, ty_error *error);
 ty_status sim_check_submission(ty_device *device, const ty_executable *executable,
                                const ty_submission *submission, ty_error *error);
 void sim_executable_unreference(ty_executable *executable);

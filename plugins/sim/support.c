@@ -67,6 +67,9 @@ void sim_judge(const sim_settings *settings, const ty_node *node, ty_support *su
         (void)ty_decline(support, "%s is among its unsupported_ops", ty_op_name(node->op));
     } else if (ty_op_validate(node, &problem) != TY_OK) {
         (void)ty_decline(support, "%s", problem.message);
+    } else if (settings->npu && sim_npu_foreign_type(node) != 0) {
+        (void)ty_decline(support, "it has only int8 and f16, not %s",
+                         ty_dtype_text(sim_npu_foreign_type(node)));
     } else if (!settings->epilogues && node->op != TY_OP_ELEMENTWISE && node->program_length != 0) {
         (void)ty_decline(support, "epilogues are not supported");
     } else if (settings->dense_only && node->op != TY_OP_COPY && has_strided_operand(node)) {
@@ -74,6 +77,7 @@ void sim_judge(const sim_settings *settings, const ty_node *node, ty_support *su
     } else {
         support->supported = 1;
         support->scratch_bytes = node->op != TY_OP_COPY ? settings->scratch_bytes : 0;
+        support->private_bytes = settings->code_bytes;
         if (settings->packing && (node->op == TY_OP_MATMUL || node->op == TY_OP_CONV) &&
             is_packable(ty_node_input(node, 1))) {
             support->packing[1] = (ty_packing){COLUMN_MAJOR, packed_bytes(ty_node_input(node, 1))};

@@ -79,6 +79,7 @@ static ty_status accept_launch(sim_work *work, ty_device *device, ty_executable 
         TY_TRY(use_memory(work, device, submission->slots[i], 0, &memory, error));
         work->slots[i].buffer = (ty_buffer *)memory;
     }
+    work->slots[executable->partition->slot_count].buffer = (ty_buffer *)executable->private_memory;
     for (uint32_t i = 0; i < submission->scalar_count; i++) {
         work->scalars[i] = submission->scalars[i];
     }
@@ -96,7 +97,7 @@ static ty_status accept_launch(sim_work *work, ty_device *device, ty_executable 
 
 ty_status sim_submit(ty_stream *stream, ty_executable *executable, const ty_submission *submission,
                      uint64_t *out_ticket, ty_error *error) {
-    sim_work *work = sim_work_create(SIM_WORK_LAUNCH, executable->partition->slot_count,
+    sim_work *work = sim_work_create(SIM_WORK_LAUNCH, executable->partition->slot_count + 1,
                                      submission->scalar_count);
     sim_lock(stream->device);
     ty_status status = work != NULL

@@ -274,6 +274,18 @@ bool stage_set_up(stage *staged, bool longer_structs) {
     return true;
 }
 
+/* On a device that compiles, what is constant or internal is private. Constants come from `image`,
+   a copy of the fixed buffer's. */
+static ty_partition_tensor entry_of(const stage *staged, uint32_t tensor, const uint8_t *image) {
+    ty_partition_tensor entry = staged->tensors[tensor].entry;
+    if (image != NULL && (entry.flags & (TY_TENSOR_CONSTANT | TY_TENSOR_INTERNAL)) != 0) {
+        entry.flags |= TY_TENSOR_PRIVATE;
+        entry.slot = staged->slot_count;
+        entry.data = (entry.flags & TY_TENSOR_CONSTANT) != 0 ? image + entry.offset : NULL;
+    }
+    return entry;
+}
+
 bool stage_prepare(stage *staged, bool longer_structs) {
     const subject *tested = staged->tested;
     request *built = new_request(staged, longer_structs);
@@ -281,6 +293,9 @@ bool stage_prepare(stage *staged, bool longer_structs) {
         return false;
     }
     built->fixed_slot.buffer = staged->buffers[0].buffer;
+    const stage_buffer *fixed = &staged->buffers[0];
+    bool compiles = (tested->description.flags & TY_DEVICE_COMPILES) != 0;
+    uint8_t *constants = compiles ? memcpy(fixed->found, fixed->image, fixed->bytes) : NULL;
     ty_partition partition = {
         .struct_size = sizeof partition,
         .node_count = staged->tried->node_count,
@@ -294,14 +309,16 @@ bool stage_prepare(stage *staged, bool longer_structs) {
         .name = staged->tried->name,
         .retired = staged->executable,
         .out_rejected = built->rejected,
+        .private_bytes = compiles ? fixed->bytes : 0,
     };
     for (uint32_t i = 0; i < partition.node_count; i++) {
         ty_partition_node entry = {0, staged->scratch[i], put_node(built, staged, i)};
         partition.node_stride = put(built, built->entries, i, &entry, sizeof entry);
+        partition.private_bytes += staged->supports[i].private_bytes;
     }
     for (uint32_t i = 0; i < partition.tensor_count; i++) {
-        partition.tensor_stride =
-            put(built, built->tensors, i, &staged->tensors[i].entry, sizeof(ty_partition_tensor));
+        ty_partition_tensor entry = entry_of(staged, i, constants);
+        partition.tensor_stride = put(built, built->tensors, i, &entry, sizeof entry);
     }
     ty_executable *executable = NULL;
     ty_status status =
@@ -311,6 +328,9 @@ bool stage_prepare(stage *staged, bool longer_structs) {
         rejected |= status == TY_UNSUPPORTED && built->rejected[i] != 0;
     }
     spoil_request(built);
+    if (compiles) {
+        memset(constants, TY_INPUT_POISON, fixed->bytes);
+    }
     if (staged->executable != NULL) {
         tested->api->executable_release(tested->device, staged->executable);
     }

@@ -103,6 +103,8 @@ enum {
     TY_PLAIN = TY_NUMBERS | TY_BOOLS | TY_COMPLEXES
 };
 
+/* A known type, and a rank and extents within the limits. */
+ty_status ty_expect_shape(const ty_operand *operand, ty_error *error);
 ty_status ty_expect_type(const ty_operand *operand, const char *what, uint32_t classes,
                          ty_error *error);
 ty_status ty_expect_same_type(const ty_operand *operand, const char *what, ty_dtype dtype,

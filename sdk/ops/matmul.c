@@ -12,7 +12,7 @@ ty_status ty_product_types(const ty_operand *a, const ty_operand *b, ty_operand 
                            ty_error *error) {
     TY_TRY(ty_expect_type(a, "the first factor", TY_NUMBERS, error));
     bool half_weights = a->dtype == TY_F32 && ty_dtype_register(b->dtype) == TY_F32;
-    if (a->dtype != b->dtype && is_byte(a->dtype) && is_byte(b->dtype)) {
+    if (is_byte(a->dtype) && is_byte(b->dtype)) {
         output->dtype = TY_I32;
     } else if (a->dtype != b->dtype && !half_weights) {
         return ty_invalid(error, "%s cannot be multiplied by %s; cast one of them",

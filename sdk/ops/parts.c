@@ -1,5 +1,7 @@
 #include "parts.h"
 
+#include "vendor.h"
+
 static ty_operand temporary_in_order(ty_parts *parts, const ty_operand *like, ty_dtype dtype,
                                      const uint32_t *order) {
     int64_t shape[TY_MAX_RANK];
@@ -159,12 +161,16 @@ ty_status ty_op_decompose(const ty_node *node, const ty_emitter *emitter, ty_err
     ty_draft whole;
     TY_TRY(ty_op_settle(&whole, node, error));
     const ty_op_definition *definition = ty_op_lookup(node->op);
+    if (definition == NULL && whole.node.custom_rules != NULL && has_plain_operands(&whole.node)) {
+        return ty_vendor_decompose(&whole.node, emitter, error);
+    }
     ty_parts parts = {&whole.node, emitter, error, TY_OK};
     if (definition != NULL && definition->takes_epilogue && node->program_length > 0) {
         detach_epilogue(&parts, definition);
     } else if (definition == NULL || definition->decompose == NULL ||
                !has_plain_operands(&whole.node) || !definition->decompose(&parts, &whole.node)) {
-        return ty_fail(error, TY_UNSUPPORTED, "this %s has no simpler parts", ty_op_name(node->op));
+        return ty_fail(error, TY_UNSUPPORTED, "this %s has no simpler parts",
+                       ty_node_op_name(node));
     }
     return parts.status;
 }

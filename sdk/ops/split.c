@@ -1,5 +1,5 @@
 /* What split rules have in common. */
-#include "definition.h"
+#include "vendor.h"
 
 #include <string.h>
 
@@ -74,6 +74,8 @@ uint32_t ty_op_split_axes(const ty_node *node, ty_split_axis axes[TY_MAX_SPLIT_A
     ty_split_list list = {node, axes, 0};
     if (definition != NULL) {
         definition->split(&list);
+    } else if (node->op == TY_OP_CUSTOM && node->custom_rules != NULL) {
+        ty_vendor_split(&list);
     }
     return list.count;
 }
@@ -83,7 +85,8 @@ void ty_op_narrow(ty_draft *draft, const ty_split_axis *axis, int64_t begin, int
     const ty_op_definition *definition = ty_op_lookup(node->op);
     uint32_t measured = axis->partial != 0 ? 0 : node->input_count;
     int64_t extent = draft->operands[measured].shape[axis->operand_axis[measured]];
-    bool first_done = definition->narrow != NULL && definition->narrow(draft, axis, begin, end);
+    bool first_done = definition != NULL && definition->narrow != NULL &&
+                      definition->narrow(draft, axis, begin, end);
 
     for (uint32_t i = first_done ? 1 : 0; i < node->input_count + node->output_count; i++) {
         if (axis->operand_axis[i] == TY_NO_AXIS) {

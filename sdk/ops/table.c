@@ -20,6 +20,11 @@ const char *ty_op_name(ty_op op) {
     return op == TY_OP_CUSTOM ? "custom" : NULL;
 }
 
+const char *ty_node_op_name(const ty_node *node) {
+    bool named = node->op == TY_OP_CUSTOM && node->custom_name != NULL;
+    return named ? node->custom_name : ty_op_name(node->op);
+}
+
 ty_op ty_op_from_name(const char *name) {
     for (ty_op op = 0; op < TY_COUNT(definitions); op++) {
         if (definitions[op] != NULL && strcmp(definitions[op]->name, name) == 0) {

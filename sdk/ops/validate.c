@@ -1,12 +1,12 @@
 /* The checks that every node goes through, around its op's own shape rule. */
-#include "definition.h"
+#include "vendor.h"
 
 #include <string.h>
 
 /* Elements and offsets stay under this, so that their bytes, and a sum of two, fit in 63 bits. */
 static const int64_t element_limit = INT64_MAX / 16;
 
-static ty_status check_shape(const ty_operand *operand, ty_error *error) {
+ty_status ty_expect_shape(const ty_operand *operand, ty_error *error) {
     if (ty_dtype_lookup(operand->dtype) == NULL) {
         return ty_invalid(error, "%u is not an element type", operand->dtype);
     }
@@ -47,7 +47,7 @@ static ty_status check_blocks(const ty_operand *operand, ty_error *error) {
 }
 
 static ty_status check_operand(const ty_operand *operand, bool is_output, ty_error *error) {
-    TY_TRY(check_shape(operand, error));
+    TY_TRY(ty_expect_shape(operand, error));
     if (operand->packing != 0 || ty_operand_elements(operand) == 0) {
         return TY_OK;
     }
@@ -190,6 +190,9 @@ static ty_status check_draft(ty_draft *draft, bool may_add_outputs, ty_error *er
     const ty_node *node = &draft->node;
     TY_TRY(check_operands(node, error));
     const ty_op_definition *definition = ty_op_lookup(node->op);
+    if (definition == NULL && node->custom_rules != NULL) {
+        return ty_vendor_check(draft, may_add_outputs, error);
+    }
     if (definition == NULL) {
         bool complete = node->custom_name != NULL && node->output_count > 0;
         return complete ? TY_OK : ty_invalid(error, "it must be given a name and its outputs");
@@ -210,7 +213,7 @@ static ty_status check_draft(ty_draft *draft, bool may_add_outputs, ty_error *er
         TY_TRY(definition->shape(draft, natural, error));
     }
     for (uint32_t i = 0; i < definition->outputs; i++) {
-        TY_TRY(check_shape(&natural[i], error));
+        TY_TRY(ty_expect_shape(&natural[i], error));
     }
     if (node->program_length > 0) {
         TY_TRY(check_program(draft, definition, &natural[0], error));
@@ -229,7 +232,7 @@ static ty_status check_draft(ty_draft *draft, bool may_add_outputs, ty_error *er
 }
 
 static ty_status name_failure(const ty_node *node, ty_status status, ty_error *error) {
-    const char *op = ty_op_name(node->op);
+    const char *op = ty_node_op_name(node);
     if (status == TY_OK || op == NULL) {
         return status;
     }

@@ -7,7 +7,7 @@ find_package(Tensoryard REQUIRED)
 find_package(BLAS REQUIRED)
 find_path(CBLAS_INCLUDE_DIR cblas.h PATH_SUFFIXES openblas REQUIRED)
 
-add_library(tensoryard-blas MODULE blas.c)
+add_library(tensoryard-blas MODULE blas.c gram.c)
 set_target_properties(tensoryard-blas PROPERTIES C_STANDARD 11 C_VISIBILITY_PRESET hidden)
 target_include_directories(tensoryard-blas PRIVATE "${CBLAS_INCLUDE_DIR}")
 target_link_libraries(tensoryard-blas PRIVATE Tensoryard::sdk BLAS::BLAS)

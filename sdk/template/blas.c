@@ -1,6 +1,8 @@
 /* A complete plugin: one device that runs f32 matmul on CBLAS, one op at a time, in host memory.
    Copies and elementwise nodes run on the SDK's reference, which can stand in for any kernel.
-   Whatever it declines, the host decomposes or gives to another device. */
+   Whatever it declines, the host decomposes or gives to another device. gram.c adds an op. */
+#include "gram.h"
+
 #include <cblas.h>
 #include <limits.h>
 #include <stdio.h>
@@ -107,6 +109,9 @@ static ty_status supports(ty_plugin *plugin, uint32_t device, const ty_node *nod
     (void)plugin;
     (void)device;
     (void)error;
+    if (node->op == TY_OP_CUSTOM) {
+        return gram_supports(node, support);
+    }
     /* Copies let the host make operands dense and split ops. Elementwise nodes let it take a
        matmul's epilogue off and keep both parts here. */
     if (node->op != TY_OP_MATMUL && node->op != TY_OP_COPY && node->op != TY_OP_ELEMENTWISE) {
@@ -131,6 +136,14 @@ static ty_status supports(ty_plugin *plugin, uint32_t device, const ty_node *nod
     return TY_OK;
 }
 
+static const void *extension(ty_plugin *plugin, const char *name, uint32_t version) {
+    static const ty_vendor_ops_extension ops = {
+        .struct_size = sizeof ops, .op_count = 1, .op_stride = sizeof gram_op, .ops = &gram_op};
+    (void)plugin;
+    return ty_find_extension(&(ty_offered_extension){TY_EXTENSION_VENDOR_OPS, &ops}, 1, name,
+                             version);
+}
+
 /* ---- Running: the kit has the memory, the executables and the streams ---- */
 
 static ty_status open_device(ty_plugin *plugin, uint32_t device, ty_device **out_device,
@@ -153,6 +166,8 @@ static ty_status submit(ty_stream *stream, ty_executable *executable,
         ty_host_call_init(&call, partition, node, submission);
         if (call.draft.node.op == TY_OP_MATMUL) {
             multiply(&call);
+        } else if (call.draft.node.op == TY_OP_CUSTOM) {
+            gram_run(&call);
         } else {
             TY_TRY(ty_op_reference(&call.draft.node, call.data, submission->scalars, error));
         }
@@ -191,6 +206,7 @@ const ty_plugin_api *ty_plugin_entry(uint32_t lowest_version, uint32_t highest_v
         .supports = supports,
         .open = open_device,
         .device_api = &device_api,
+        .extension = extension,
     };
     (void)lowest_version;
     (void)highest_version;

@@ -94,7 +94,7 @@ TY_EXPORT ty_value ty_relu(ty_graph *graph, ty_value x);
 
 /* ---- Products and windows ---- */
 
-/* As NumPy's, vectors included. The result has a's type, or i32 for an i8 times a u8. */
+/* As NumPy's, vectors included. The result has a's type, or i32 for two 8-bit integers. */
 TY_EXPORT ty_value ty_matmul(ty_graph *graph, ty_value a, ty_value b);
 /* x[..., K] times the transpose of weight[N, K], plus bias[N] if there is one. */
 TY_EXPORT ty_value ty_linear(ty_graph *graph, ty_value x, ty_value weight, ty_value bias);

@@ -54,6 +54,7 @@ typedef struct ty_plan_device {
     uint64_t largest_binding;
     uint32_t spanning_tensors; /* those above max_allocation, held in several buffers */
     uint32_t partitions;
+    uint64_t private_bytes; /* what of the peak its executables hold themselves */
 } ty_plan_device;
 
 /* A node after the rewrites. */

@@ -21,5 +21,6 @@
 #include <tensoryard/plan.h>
 #include <tensoryard/session.h>
 #include <tensoryard/tensor.h>
+#include <tensoryard/vendor.h>
 
 #endif

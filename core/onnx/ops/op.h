@@ -34,6 +34,8 @@ extern const onnx_op activation_ops[], arithmetic_ops[], attention_ops[], contro
     reduction_ops[], resize_ops[], sampling_ops[], signal_ops[], slicing_ops[];
 /* A call of a function of the model. */
 extern const onnx_op function_call_op;
+/* A call of an op that a plugin defines. */
+extern const onnx_op vendor_call_op;
 
 /* NULL for an op that is not implemented. ONNX's own domain is "". */
 const onnx_op *op_find(const char *domain, const char *name);

@@ -3,7 +3,7 @@
 
 static ty_value lower_matmul(onnx_call *call) {
     ty_value left = input(call, 0);
-    return ty_matmul(call->graph, left, input(call, 1));
+    return convert_like(call, ty_matmul(call->graph, left, input(call, 1)), left);
 }
 
 static ty_value gemm_operand(onnx_call *call, uint32_t position, const char *flag) {

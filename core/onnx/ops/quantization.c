@@ -23,8 +23,24 @@ static ty_value spread_over(onnx_call *call, ty_value parameter, ty_value x) {
     return ty_slice(call->graph, parameter, axis, 0, extent_of(call, x, axis), 1);
 }
 
+static bool is_all_zeros(onnx_call *call, ty_value value) {
+    if (!ty_value_is_constant(call->graph, value) || elements_of(call, value) > MAX_SHAPE_DATA ||
+        !ty_dtype_is_integer(dtype_of(call, value))) {
+        return false;
+    }
+    onnx_integers points = read_integers(call, value);
+    while (points.count > 0 && points.items[points.count - 1] == 0) {
+        points.count--;
+    }
+    return points.count == 0;
+}
+
+/* Symmetric weights have a zero for each channel. As one number, the rewrites can see it. */
 static ty_value zero_point_for(onnx_call *call, ty_value x, ty_dtype fallback) {
     ty_value given = optional_input(call, 2);
+    if (given != 0 && rank_of(call, given) == 1 && is_all_zeros(call, given)) {
+        return ty_number(call->graph, dtype_of(call, given), 0);
+    }
     return given != 0 ? spread_over(call, given, x) : ty_number(call->graph, fallback, 0);
 }
 

@@ -20,7 +20,7 @@ enum {
     /* a[..., M, K] x b[..., K, N] -> [..., M, N], with equal batch axes. Floats, or integers with
        wrapping sums. `b` may be half precision under an f32 `a`, or block-quantised along K; `a`
        may then be rounded to half or int8. The output may have any float type for a float
-       product, and i32 for a product of 8-bit integers. Takes an epilogue. */
+       product, and is i32 for a product of 8-bit integers. Takes an epilogue. */
     TY_OP_MATMUL = 3,
     /* x[N, C, spatial...] * w[O, C / groups, kernel...] -> [N, O, spatial...], 1 to 3 spatial
        axes, zero padding. Types as for a plain matmul. Uses `window`. Takes an epilogue. */
@@ -92,7 +92,7 @@ enum {
     /* x, scale, zero point, all of one shape -> (x - zero point) * scale, in the scale's type. */
     TY_OP_DEQUANTIZE = 38,
 
-    /* A vendor's op, told apart by ty_node.custom_name. */
+    /* A vendor's op, told apart by ty_node.custom_name. See vendor_ops.h. */
     TY_OP_CUSTOM = 1024
 };
 
@@ -195,6 +195,14 @@ typedef union ty_attributes {
     ty_attention_attributes attention;
     ty_rotary_attributes rotary;
 } ty_attributes;
+
+/* An attribute of a vendor's op. The layout is frozen. */
+typedef struct ty_named_attribute {
+    const char *name;
+    ty_dtype dtype; /* TY_I64, TY_F64, or TY_U8 for text, whose count leaves out a terminator */
+    uint32_t count;
+    const void *values;
+} ty_named_attribute;
 
 /* Expression programs.
 

@@ -77,6 +77,8 @@ typedef struct ty_node {
     const char *custom_name; /* TY_OP_CUSTOM: "vendor.op" */
     const void *custom_data; /* TY_OP_CUSTOM: its attributes */
     ty_attributes attributes;
+    /* TY_OP_CUSTOM: its definition, or NULL where that is in another process. */
+    const struct ty_vendor_op *custom_rules;
 } ty_node;
 
 /* ---- Describing: none of this opens a device ---- */
@@ -91,7 +93,13 @@ enum {
     TY_DEVICE_SCALARS = 4, /* takes run-time scalars */
     TY_DEVICE_STATE = 8,   /* takes state: tensors that keep their contents between runs */
     /* Not real hardware, so used only when it is named. */
-    TY_DEVICE_SIMULATED = 16
+    TY_DEVICE_SIMULATED = 16,
+    /* Each executable keeps its partition's constants and inner tensors to itself: they arrive with
+       TY_TENSOR_PRIVATE. Its weights are never packed or streamed. */
+    TY_DEVICE_COMPILES = 32,
+    /* It wants a quantised model's products in 8-bit integers, with the scales in an epilogue, and
+       not in floats between a dequantise and a quantise. */
+    TY_DEVICE_INTEGER_PRODUCTS = 64
 };
 
 typedef struct ty_device_description {
@@ -149,6 +157,9 @@ typedef struct ty_support {
     double seconds;         /* predicted time; 0 leaves it to the host's model */
     /* For inputs with TY_OPERAND_CONSTANT; needs the packing extension. */
     ty_packing packing[TY_MAX_INPUTS];
+    /* An upper bound on the device memory that an executable takes for this node, beyond its
+       tensors: code, descriptors, padding. The host keeps that much of the budget free. */
+    uint64_t private_bytes;
 } ty_support;
 
 /* ---- Preparing and running ---- */
@@ -165,7 +176,11 @@ enum {
     TY_TENSOR_INTERNAL = 1,
     TY_TENSOR_CONSTANT = 2,
     /* Its contents matter between runs: warming up or tuning must not write it. */
-    TY_TENSOR_STATE = 4
+    TY_TENSOR_STATE = 4,
+    /* A constant or an internal tensor that the executable holds, in any form. The host gives it no
+       memory: its slot is `slot_count`, and its offset is a place for it within the partition's
+       `private_bytes`, which the plugin is free to ignore. */
+    TY_TENSOR_PRIVATE = 8
 };
 
 /* Tensors that are never alive at the same time share memory. So a plugin that fuses or reorders
@@ -177,6 +192,7 @@ typedef struct ty_partition_tensor {
     uint32_t reserved;
     uint64_t offset; /* from the slot's address */
     uint64_t bytes;
+    const void *data; /* a private constant's contents: on the host, and possibly unaligned */
 } ty_partition_tensor;
 
 typedef struct ty_partition_node {
@@ -210,6 +226,9 @@ typedef struct ty_partition {
     /* `node_count` zeroed bytes. A prepare that returns TY_UNSUPPORTED sets those of the nodes that
        it rejects after all, and the host plans again without them. */
     uint8_t *out_rejected;
+    /* The device memory that the executable may take for itself: room for its private tensors, and
+       after that the `private_bytes` of its nodes. */
+    uint64_t private_bytes;
 } ty_partition;
 
 typedef struct ty_submission {

@@ -10,7 +10,8 @@ TY_BEGIN_DECLS
 /* ---- Partitions ---- */
 
 /* A deep copy in one allocation, which `free` releases. Its arrays have this build's strides, so
-   they can be indexed directly. `retired` and `out_rejected` are NULL. */
+   they can be indexed directly. `retired` and `out_rejected` are NULL, and a private constant's
+   `data` stays borrowed. */
 ty_status ty_partition_clone(const ty_partition *partition, ty_partition **out_clone,
                              ty_error *error);
 /* Where a tensor starts, given the slots of a submission. */

@@ -4,11 +4,14 @@
 #define TENSORYARD_OP_RULES_H
 
 #include <tensoryard/kit.h>
+#include <tensoryard/vendor_ops.h>
 
 TY_BEGIN_DECLS
 
 /* Lower case, such as "matmul" or "layer_norm"; NULL for an unknown op. */
 const char *ty_op_name(ty_op op);
+/* The same for a node, but a vendor's op goes by its own name. */
+const char *ty_node_op_name(const ty_node *node);
 /* 0 for an unknown name. */
 ty_op ty_op_from_name(const char *name);
 /* The inputs before those of its epilogue; 0 for an op that takes no epilogue. */
@@ -43,7 +46,7 @@ ty_op_work ty_op_measure(const ty_node *node);
 
 /* ---- Splitting ---- */
 
-enum { TY_MAX_SPLIT_AXES = TY_MAX_RANK + 2, TY_NO_AXIS = -1 };
+enum { TY_MAX_SPLIT_AXES = TY_MAX_RANK + 2 };
 
 /* One way to cut a node into nodes of the same op. */
 typedef struct ty_split_axis {
@@ -67,13 +70,6 @@ void ty_op_narrow(ty_draft *draft, const ty_split_axis *axis, int64_t begin, int
 
 /* ---- Decomposing ---- */
 
-typedef struct ty_emitter {
-    void *context;
-    /* Makes a tensor for a dense operand at offset 0, and sets `operand->tensor`. */
-    ty_status (*temporary)(void *context, ty_operand *operand, ty_error *error);
-    ty_status (*emit)(void *context, const ty_node *node, ty_error *error);
-} ty_emitter;
-
 /* Emits simpler nodes that together write the node's outputs, or returns TY_UNSUPPORTED, having
    emitted nothing, for a primitive. Each element of a temporary or an output is written once, by a
    node whose output is a box of that tensor. It takes one step, and repeating it always ends:
@@ -82,6 +78,19 @@ typedef struct ty_emitter {
    - a transform over several axes becomes one per axis;
    - a long program becomes shorter ones, and a composite opcode (GELU, SiLU) its arithmetic. */
 ty_status ty_op_decompose(const ty_node *node, const ty_emitter *emitter, ty_error *error);
+
+/* ---- Vendors' ops. The functions above follow a node's `custom_rules`. ---- */
+
+/* Checks the definition that a plugin of that name gives. */
+ty_status ty_vendor_op_check(const ty_vendor_op *op, const char *plugin, ty_error *error);
+/* The values of the op's attribute number `index`; text is terminated. `out_count` may be NULL.
+   Returns NULL only if the node's data is not of that op. */
+const void *ty_vendor_attribute(const ty_vendor_op *op, const ty_node *node, uint32_t index,
+                                uint32_t *out_count);
+/* Checks the given attributes, and writes a node's data with the defaults filled in. With no `data`
+   it gives only the size. */
+ty_status ty_vendor_encode(const ty_vendor_op *op, const ty_named_attribute *given, uint32_t count,
+                           void *data, uint32_t *out_size, ty_error *error);
 
 /* ---- The reference ---- */
 
