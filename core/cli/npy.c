@@ -174,10 +174,16 @@ static ty_status read_header(FILE *file, header *result, ty_error *error) {
 /* Refuses a wrong size before anything of that size is allocated. */
 static ty_status check_size(FILE *file, const header *facts, ty_error *error) {
     uint64_t bytes = ty_dtype_lookup(facts->dtype)->block_bytes;
+    int64_t room = TY_MAX_ELEMENTS;
     for (uint32_t axis = 0; axis < facts->rank; axis++) {
-        if (__builtin_mul_overflow(bytes, facts->shape[axis], &bytes)) {
-            return malformed("its shape is too large", error);
+        /* An empty array's other extents count too: they become strides. */
+        room /= facts->shape[axis] > 0 ? facts->shape[axis] : 1;
+        if (room == 0) {
+            return ty_fail(error, TY_INVALID_FILE,
+                           "its shape %s is over the limit of 2^48 elements",
+                           ty_shape_text(facts->rank, facts->shape).text);
         }
+        bytes *= (uint64_t)facts->shape[axis];
     }
     struct stat status;
     if (fstat(fileno(file), &status) != 0 || !S_ISREG(status.st_mode)) {

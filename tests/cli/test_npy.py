@@ -83,7 +83,7 @@ DAMAGED = {
     "<U1": saved(np.array(["a"])),
     "more than 8 axes": saved(np.zeros((1,) * 9, np.float32)),
     "not a count": with_header(SHAPED % "(-1,)"),
-    "too large": with_header(SHAPED % f"({2**62}, 64)"),
+    "over the limit": with_header(SHAPED % f"({2**62}, 64)"),
     "takes 4398046511104 bytes": with_header(SHAPED % f"({2**40},)"),
     "needs descr": with_header("{'shape': ()}"),
 }
