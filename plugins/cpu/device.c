@@ -23,14 +23,13 @@ struct ty_stream {
     size_t time_capacity;
 };
 
-ty_status cpu_device_open(const cpu_kernels *kernels, uint32_t threads, ty_device **out_device,
-                          ty_error *error) {
+ty_status cpu_device_open(cpu_engine engine, ty_device **out_device, ty_error *error) {
     ty_device *device = calloc(1, sizeof *device);
     if (!device) {
         return ty_fail(error, TY_OUT_OF_MEMORY, "no memory to open the CPU device");
     }
-    device->engine = (cpu_engine){.kernels = kernels, .threads = threads};
-    ty_status status = cpu_pool_create(threads, &device->engine.pool, error);
+    device->engine = engine;
+    ty_status status = cpu_pool_create(engine.threads, &device->engine.pool, error);
     if (status != TY_OK) {
         free(device);
         return status;

@@ -20,8 +20,8 @@ struct ty_device {
     uint64_t peak_bytes;
 };
 
-ty_status cpu_device_open(const cpu_kernels *kernels, uint32_t threads, ty_device **out_device,
-                          ty_error *error);
+/* `engine` has no pool yet. */
+ty_status cpu_device_open(cpu_engine engine, ty_device **out_device, ty_error *error);
 
 extern const ty_device_api cpu_device_api;
 extern const ty_counters_extension cpu_counters;

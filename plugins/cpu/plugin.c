@@ -13,8 +13,7 @@
 enum { MAX_THREADS = 1024, MAX_STREAMS = 64 };
 
 struct ty_plugin {
-    const cpu_kernels *kernels;
-    uint32_t threads;
+    cpu_engine engine;
     cpu_processor processor;
 };
 
@@ -31,8 +30,10 @@ static ty_status create(const ty_host *host, ty_plugin **out_plugin, uint32_t *o
     if (!plugin) {
         return ty_fail(error, TY_OUT_OF_MEMORY, "no memory for the CPU plugin");
     }
-    plugin->kernels = kernels;
-    plugin->threads = (uint32_t)cpu_clamp(host->thread_count, 1, MAX_THREADS);
+    plugin->engine = (cpu_engine){
+        .kernels = kernels,
+        .threads = (uint32_t)cpu_clamp(host->thread_count, 1, MAX_THREADS),
+        .activation_bytes = 1 + (uint32_t)ty_host_option(host, NULL, "activations").integer};
     plugin->processor = cpu_machine_processor();
     *out_plugin = plugin;
     *out_device_count = 1;
@@ -53,8 +54,8 @@ static ty_status check_device(uint32_t device, ty_error *error) {
 static ty_status describe(ty_plugin *plugin, uint32_t device, ty_device_description *description,
                           ty_error *error) {
     TY_TRY(check_device(device, error));
-    double threads = plugin->threads;
-    double flops = threads * plugin->processor.hertz * plugin->kernels->flops_per_cycle;
+    double threads = plugin->engine.threads;
+    double flops = threads * plugin->processor.hertz * plugin->engine.kernels->flops_per_cycle;
     /* One core cannot keep the memory controllers busy, and many soon do. */
     double bandwidth = 12e9 * pow(threads, 0.7);
     ty_device_description full = {
@@ -73,8 +74,8 @@ static ty_status describe(ty_plugin *plugin, uint32_t device, ty_device_descript
         .partition_cost = 5e-8,
     };
     (void)snprintf(full.product, sizeof full.product, "%s (%s, %u thread%s)",
-                   plugin->processor.name, plugin->kernels->name, plugin->threads,
-                   plugin->threads == 1 ? "" : "s");
+                   plugin->processor.name, plugin->engine.kernels->name, plugin->engine.threads,
+                   plugin->engine.threads == 1 ? "" : "s");
     cpu_machine_memory(&full.memory, &full.available);
     memcpy(description, &full, (size_t)cpu_min(description->struct_size, sizeof full));
     return TY_OK;
@@ -95,8 +96,7 @@ static ty_status supports(ty_plugin *plugin, uint32_t device, const ty_node *nod
     const cpu_operation *operation = cpu_operation_choose(&draft.node);
     support->supported = 1;
     if (operation->require) {
-        cpu_engine engine = {.kernels = plugin->kernels, .threads = plugin->threads};
-        operation->require(&engine, &draft.node, support);
+        operation->require(&plugin->engine, &draft.node, support);
     }
     return TY_OK;
 }
@@ -104,7 +104,7 @@ static ty_status supports(ty_plugin *plugin, uint32_t device, const ty_node *nod
 static ty_status open_device(ty_plugin *plugin, uint32_t device, ty_device **out_device,
                              ty_error *error) {
     TY_TRY(check_device(device, error));
-    return cpu_device_open(plugin->kernels, plugin->threads, out_device, error);
+    return cpu_device_open(plugin->engine, out_device, error);
 }
 
 static ty_status pack(ty_device *device, const ty_packing *packing, const ty_operand *source,
@@ -122,14 +122,25 @@ static const void *extension(ty_plugin *plugin, const char *name, uint32_t versi
     return ty_find_extension(offered, TY_COUNT(offered), name, version);
 }
 
-static const ty_option options[] = {{
-    .struct_size = sizeof(ty_option),
-    .type = TY_OPTION_CHOICE,
-    .key = "isa",
-    .default_value = "auto",
-    .help = "The instruction set of the kernels; auto is the best that the processor has",
-    .choices = "auto|portable|avx2|avx2-vnni|avx512|avx512-vnni|amx",
-}};
+static const ty_option options[] = {
+    {
+        .struct_size = sizeof(ty_option),
+        .type = TY_OPTION_CHOICE,
+        .key = "isa",
+        .default_value = "auto",
+        .help = "The instruction set of the kernels; auto is the best that the processor has",
+        .choices = "auto|portable|avx2|avx2-vnni|avx512|avx512-vnni|amx",
+    },
+    {
+        .struct_size = sizeof(ty_option),
+        .type = TY_OPTION_CHOICE,
+        .key = "activations",
+        .default_value = "int8",
+        .help =
+            "The precision of activations under block-quantised weights; int16 is twice the work",
+        .choices = "int8|int16",
+    },
+};
 
 static const ty_plugin_api plugin_api = {
     .struct_size = sizeof plugin_api,

@@ -186,6 +186,18 @@ static void a_table_packs_as_the_weights_that_are_its_transpose(void **state) {
     rig_close(&on);
 }
 
+static void int16_activations_lose_next_to_nothing(void **state) {
+    (void)state;
+    static const int64_t rows[] = {1, 2, 4, 140};
+    for (size_t index = 0; index < TY_COUNT(rows); index++) {
+        ty_draft draft;
+        describe(&draft, DENSE(index == 1 ? TY_F16 : TY_F32, rows[index], 512),
+                 constant(weights(TY_Q8_0 + index, 512, rows[index] < 9 ? 70 : 5)));
+        add_output(&draft, DENSE(TY_F32, rows[index], draft.operands[1].shape[1]));
+        expect_node(&draft, 2e-4);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_type_matches_in_every_kernel),
@@ -198,5 +210,12 @@ int main(void) {
         cmocka_unit_test(rows_are_gathered_from_packed_and_plain_tables),
         cmocka_unit_test(a_table_packs_as_the_weights_that_are_its_transpose),
     };
-    return cmocka_run_group_tests(tests, rigs_open, rigs_close);
+    const struct CMUnitTest wide_tests[] = {
+        cmocka_unit_test(int16_activations_lose_next_to_nothing),
+        cmocka_unit_test(batches_share_weights_or_have_their_own),
+        cmocka_unit_test(one_executable_serves_every_run_time_height),
+        cmocka_unit_test(a_nan_spoils_only_its_own_row),
+    };
+    const int failures = cmocka_run_group_tests(tests, rigs_open, rigs_close);
+    return failures + cmocka_run_group_tests(wide_tests, rigs_open_wide, rigs_close);
 }

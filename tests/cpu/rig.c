@@ -23,9 +23,9 @@ static void *allocate(size_t bytes) {
 static void read_option(void *context, const char *device_id, const char *key,
                         ty_option_value *out_value) {
     (void)device_id;
-    assert_string_equal(key, "isa");
+    const rig *self = context;
     out_value->is_set = 1;
-    out_value->integer = ((const rig *)context)->isa;
+    out_value->integer = strcmp(key, "isa") == 0 ? self->isa : self->wide_activations;
     out_value->text = "forced";
 }
 
@@ -57,8 +57,8 @@ int isa_named(const char *name) {
     return -1;
 }
 
-bool rig_open(rig *self, int isa, uint32_t threads) {
-    *self = (rig){.api = load_plugin(), .isa = isa};
+static bool open_with(rig *self, int isa, uint32_t threads, bool wide_activations) {
+    *self = (rig){.api = load_plugin(), .isa = isa, .wide_activations = wide_activations};
     self->host = (ty_host){.struct_size = sizeof self->host,
                            .thread_count = threads,
                            .context = self,
@@ -75,6 +75,10 @@ bool rig_open(rig *self, int isa, uint32_t threads) {
     expect_ok(self->api->describe(self->plugin, 0, &description, &error), &error);
     self->amx = strstr(description.product, "(amx,") != NULL;
     return true;
+}
+
+bool rig_open(rig *self, int isa, uint32_t threads) {
+    return open_with(self, isa, threads, false);
 }
 
 void rig_close(rig *self) {
@@ -268,16 +272,25 @@ void job_release(job *self) {
 static rig rigs[16];
 static size_t rig_count;
 
-int rigs_open(void **state) {
-    (void)state;
-    rig_count += rig_open(&rigs[rig_count], ISA_AUTO, 1);
+static int open_all(bool wide_activations) {
+    rig_count += open_with(&rigs[rig_count], ISA_AUTO, 1, wide_activations);
     for (int isa = ISA_AUTO + 1; isa_choice(isa); isa++) {
-        const bool opened = rig_open(&rigs[rig_count], isa, 3);
+        const bool opened = open_with(&rigs[rig_count], isa, 3, wide_activations);
         rig_count += opened;
         print_message("%.*s: %s\n", (int)strcspn(isa_choice(isa), "|"), isa_choice(isa),
                       opened ? "tested" : "skipped, since this processor lacks it");
     }
     return rig_count < 2;
+}
+
+int rigs_open(void **state) {
+    (void)state;
+    return open_all(false);
+}
+
+int rigs_open_wide(void **state) {
+    (void)state;
+    return open_all(true);
 }
 
 int rigs_close(void **state) {

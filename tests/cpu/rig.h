@@ -20,6 +20,7 @@ typedef struct rig {
     const ty_plugin_api *api;
     ty_host host;
     int isa;
+    bool wide_activations;
     bool amx;
     ty_plugin *plugin;
     ty_device *device;
@@ -69,6 +70,7 @@ void job_release(job *self);
 
 /* For cmocka: opens every instruction set that the processor has, on one thread and on three. */
 int rigs_open(void **state);
+int rigs_open_wide(void **state); /* with activations = int16 */
 int rigs_close(void **state);
 /* Requires each of them to run the node on a fast kernel, within `tolerance` by job_error. These
    release the problem. */

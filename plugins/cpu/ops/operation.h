@@ -13,6 +13,7 @@ typedef struct cpu_engine {
     const cpu_kernels *kernels;
     cpu_pool *pool; /* NULL in a query */
     uint32_t threads;
+    uint32_t activation_bytes; /* under block-quantised weights: 1 or 2 */
 } cpu_engine;
 
 /* One run of one node. */

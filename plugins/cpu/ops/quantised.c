@@ -1,7 +1,9 @@
 /* Matrix products with block-quantised weights. The left operand is first rounded, into the
    scratch, in the order in which a kernel reads it. A task is then a block of rows by a few panels.
    It goes through the depth in chunks and in a chunk through the panels, so that its sums and the
-   left chunk stay in the second-level cache, and it ends with the epilogue. */
+   left chunk stay in the second-level cache, and it ends with the epilogue.
+
+   For two bytes of precision, a row becomes two lines: itself, and the error of its rounding. */
 #include "weights.h"
 
 #include <stdalign.h>
@@ -42,8 +44,9 @@ typedef struct method {
 } method;
 
 /* More rows never choose a method that takes less scratch. */
-static method choose_method(const cpu_kernels *kernels, ty_dtype dtype, int64_t rows) {
-    if (kernels->multiply_amx && rows >= MIN_AMX_ROWS) {
+static method choose_method(const cpu_engine *engine, ty_dtype dtype, int64_t rows) {
+    const cpu_kernels *kernels = engine->kernels;
+    if (kernels->multiply_amx && engine->activation_bytes == 1 && rows >= MIN_AMX_ROWS) {
         return (method){.round = kernels->round_bf16,
                         .multiply = kernels->multiply_amx,
                         .tile_rows = CPU_AMX_ROWS,
@@ -67,8 +70,9 @@ typedef struct product {
     cpu_weights weights;
     method how;
     cpu_walk left_rows; /* of all batches */
+    int64_t terms;      /* lines for each row */
     int64_t rows;       /* in a batch */
-    int64_t tiles;      /* likewise */
+    int64_t tiles;      /* of lines, likewise */
 
     const cpu_call *call;
     cpu_sweep sweep;
@@ -77,15 +81,17 @@ typedef struct product {
     int64_t column_blocks;
 } product;
 
-static void measure(product *self, const cpu_kernels *kernels, const ty_node *node,
+static void measure(product *self, const cpu_engine *engine, const ty_node *node,
                     const void *weights) {
     const ty_operand *left = &node->operands[0];
-    cpu_weights_bind(&self->weights, kernels, CPU_FORM_MATRIX, 1, &node->operands[1], weights);
+    cpu_weights_bind(&self->weights, engine->kernels, CPU_FORM_MATRIX, 1, &node->operands[1],
+                     weights);
     cpu_walk_init(&self->left_rows, 1);
     cpu_walk_add_operands(&self->left_rows, &left, cpu_axes(left->rank - 1));
     self->rows = self->left_rows.size / self->weights.batches.size;
-    self->how = choose_method(kernels, self->weights.dtype, self->rows);
-    self->tiles = cpu_divide_up(self->rows, self->how.tile_rows);
+    self->terms = engine->activation_bytes;
+    self->how = choose_method(engine, self->weights.dtype, self->rows * self->terms);
+    self->tiles = cpu_divide_up(self->rows * self->terms, self->how.tile_rows);
 }
 
 /* In words, in a rounded operand that is [batch][chunk][tile][group][row of the tile]. */
@@ -99,12 +105,37 @@ static int64_t chunk_depth(const product *self, int64_t first) {
     return cpu_min(self->how.chunk, self->weights.depth.size - first);
 }
 
+static float *line_groups(const product *self, cpu_chunk chunk, int64_t line) {
+    return (float *)self->call->scratch + tile_offset(self, chunk, line / self->how.tile_rows) +
+           line % self->how.tile_rows * self->how.group_words;
+}
+
+/* What rounding to int8 groups lost of a row. `out` may be `row`. */
+static void find_errors(const method *how, float *out, const float *groups, const float *row,
+                        int64_t count) {
+    enum { RUN = 16 }; /* divides every group, and is what the compiler turns into vectors */
+    for (int64_t first = 0; first < count; first += how->group_length) {
+        const int8_t *bytes = (const int8_t *)(groups + CPU_GROUP_HEADER);
+        for (int64_t run = 0; run < how->group_length; run += RUN) {
+            float errors[RUN];
+            for (int index = 0; index < RUN; index++) {
+                errors[index] =
+                    row[first + run + index] - groups[CPU_GROUP_SCALE] * (float)bytes[run + index];
+            }
+            memcpy(out + first + run, errors, sizeof errors);
+        }
+        groups += how->tile_rows * how->group_words;
+    }
+}
+
 /* The last row also fills what is left of its tile. */
 static void round_rows(const void *context, int64_t begin, int64_t end, void *buffer) {
     const product *self = context;
     const method *how = &self->how;
     const ty_operand *left = &self->call->node->operands[0];
-    const int64_t padded = self->tiles * how->tile_rows;
+    const int64_t padded = self->tiles * how->tile_rows / self->terms;
+    const int64_t stride = how->tile_rows * how->group_words;
+    const ty_dtype dtype = self->weights.dtype;
     for (int64_t index = begin; index < end; index++) {
         const int64_t row = index % padded;
         cpu_chunk chunk = {.batch = index / padded};
@@ -119,12 +150,14 @@ static void round_rows(const void *context, int64_t begin, int64_t end, void *bu
                                .column_stride = left->strides[left->rank - 1]};
             block.data = cpu_element(cpu_origin(self->call, 0), left->dtype,
                                      offset + chunk.first * block.column_stride);
-            float *groups = (float *)self->call->scratch +
-                            tile_offset(self, chunk, row / how->tile_rows) +
-                            row % how->tile_rows * how->group_words;
-            how->round(groups, how->tile_rows * how->group_words,
-                       cpu_stage(self->weights.kernels, block, buffer).data, chunk.depth,
-                       self->weights.dtype);
+            const float *values = cpu_stage(self->weights.kernels, block, buffer).data;
+            float *groups = line_groups(self, chunk, row * self->terms);
+            how->round(groups, stride, values, chunk.depth, dtype);
+            if (self->terms == 2) {
+                find_errors(how, buffer, groups, values, chunk.depth);
+                how->round(line_groups(self, chunk, 2 * row + 1), stride, buffer, chunk.depth,
+                           dtype);
+            }
         }
     }
 }
@@ -139,14 +172,14 @@ static void run_task(const void *context, int64_t index, void *memory) {
     const int64_t begin = self->panels * column_block / self->column_blocks * panel;
     const int64_t end = self->panels * (column_block + 1) / self->column_blocks * panel;
     const int64_t tile = self->tiles * row_block / self->row_blocks;
-    const int64_t row = tile * self->how.tile_rows;
-    const int64_t end_row = self->tiles * (row_block + 1) / self->row_blocks * self->how.tile_rows;
-    for (int64_t cleared = 0; cleared < end_row - row; cleared++) {
+    const int64_t line = tile * self->how.tile_rows;
+    const int64_t end_line = self->tiles * (row_block + 1) / self->row_blocks * self->how.tile_rows;
+    for (int64_t cleared = 0; cleared < end_line - line; cleared++) {
         memset(space->sums + cleared * CPU_SUMS_STRIDE, 0, (size_t)(end - begin) * sizeof(float));
     }
     cpu_blocks blocks = {.dtype = weights->dtype,
                          .vnni = weights->kernels->vnni,
-                         .rows = cpu_min(end_row, self->rows) - row,
+                         .rows = cpu_min(end_line, self->rows * self->terms) - line,
                          .buffer = space->buffer};
     cpu_chunk chunk = {.batch = index / self->column_blocks / self->row_blocks};
     for (; chunk.first < weights->depth.size; chunk.first += chunk.depth) {
@@ -162,9 +195,16 @@ static void run_task(const void *context, int64_t index, void *memory) {
             self->how.multiply(&blocks);
         }
     }
-    const cpu_region region = {chunk.batch * self->rows + row, blocks.rows, begin,
+    const cpu_region region = {chunk.batch * self->rows + line / self->terms,
+                               blocks.rows / self->terms, begin,
                                cpu_min(end, weights->columns) - begin};
-    cpu_sweep_apply(&self->sweep, region, space->sums, CPU_SUMS_STRIDE, space->registers);
+    for (int64_t row = 0; self->terms == 2 && row < region.rows; row++) {
+        float *sums = space->sums + 2 * row * CPU_SUMS_STRIDE;
+        const cpu_lanes both[] = {{sums, -1}, {sums + CPU_SUMS_STRIDE, -1}};
+        weights->kernels->map(TY_EXPR_ADD, sums, both, region.columns);
+    }
+    cpu_sweep_apply(&self->sweep, region, space->sums, self->terms * CPU_SUMS_STRIDE,
+                    space->registers);
 }
 
 /* A cut across the columns only reads the left operand again, so it comes first. */
@@ -195,7 +235,7 @@ static void require(const cpu_engine *engine, const ty_node *node, ty_support *s
     support->packing[1] =
         cpu_weights_packing(engine->kernels, CPU_FORM_MATRIX, 1, &node->operands[1]);
     product self;
-    measure(&self, engine->kernels, node, NULL);
+    measure(&self, engine, node, NULL);
     const int64_t words = tile_offset(&self, (cpu_chunk){.batch = self.weights.batches.size}, 0);
     support->scratch_bytes = (uint64_t)words * sizeof(float);
 }
@@ -203,14 +243,14 @@ static void require(const cpu_engine *engine, const ty_node *node, ty_support *s
 static ty_status run(const cpu_call *call, ty_error *error) {
     (void)error;
     product self;
-    measure(&self, call->engine.kernels, call->node, call->tensors[1]);
+    measure(&self, &call->engine, call->node, call->tensors[1]);
     self.call = call;
     cpu_sweep_bind(&self.sweep, call->state, call->engine.kernels, call->node, call->tensors,
                    call->scalars, call->node->operands[0].rank - 1);
     choose_blocks(&self, call->engine.threads);
     const int64_t batches = self.weights.batches.size;
-    cpu_run_ranges(call, batches * self.tiles * self.how.tile_rows, 2 * self.weights.depth.size,
-                   round_rows, &self);
+    cpu_run_ranges(call, batches * self.tiles * self.how.tile_rows / self.terms,
+                   2 * self.weights.depth.size, round_rows, &self);
     cpu_run_tasks(call, batches * self.row_blocks * self.column_blocks, run_task, &self);
     return TY_OK;
 }
