@@ -63,6 +63,17 @@ def test_half_precision_activations(folder, on_device, kind, precision):
     check_against_numpy(model, kind, 24, "--precision", precision, *on_device)
 
 
+@pytest.mark.parametrize("kind", ["F16", "Q4_K"])
+@pytest.mark.parametrize("strategy", ["layer", "tensor"])
+def test_splits_with_the_cpu(folder, on_device, strategy, kind):
+    if on_device[1] == "cpu:0":
+        pytest.skip("needs a second device")
+    model = write_model(folder / f"{strategy}-{kind}.gguf", SHAPES["tiny"], kind)
+    flags = ["--devices", f"{on_device[1]},cpu:0", "--set", f"plan.strategy={strategy}"]
+    result = check_against_numpy(model, kind, 24, *flags, "--set", "plan.split=1,1")
+    assert result["prefill_plan"]["strategy"] == result["decode_plan"]["strategy"] == strategy
+
+
 def test_sampling_feeds_the_cache_as_greedy_does(folder, on_device):
     model = write_model(folder / "sampled.gguf", SHAPES["tiny"], "F16")
     check_against_numpy(model, "F16", 5, "--temperature", 1, "--top-p", 0, *on_device, tokens=20)
