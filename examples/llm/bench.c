@@ -30,10 +30,12 @@ static int compare_times(const void *a, const void *b) {
 }
 
 static ty_status measure(job *task, const char *name, phase run, const int32_t *ids, int64_t count,
-                         int64_t warm_count, ty_error *error) {
+                         int64_t warm_count, double warm_until, ty_error *error) {
     double times[MOST_RUNS];
     int64_t runs = task->chosen.runs;
-    TRY(run(task, ids, warm_count < count ? warm_count : count, error));
+    do {
+        TRY(run(task, ids, warm_count < count ? warm_count : count, error));
+    } while (console_seconds() < warm_until);
     for (int64_t i = 0; i < runs; i++) {
         double start = console_seconds();
         TRY(run(task, ids, count, error));
@@ -68,11 +70,14 @@ static ty_status trace(job *task, const int32_t *ids, int64_t tokens, ty_error *
 
 static ty_status measure_both(job *task, const int32_t *ids, int64_t tokens, ty_error *error) {
     int64_t prompt = task->chosen.prefill;
+    /* An idle GPU needs a steady load to reach its full clock. */
+    double warm_until = console_seconds() + task->chosen.warmup;
     if (prompt != 0) {
-        TRY(measure(task, "prefill", prefill, ids, prompt, task->runner.room.batch, error));
+        TRY(measure(task, "prefill", prefill, ids, prompt, task->runner.room.batch, warm_until,
+                    error));
     }
     if (tokens != 0) {
-        TRY(measure(task, "decode", decode, ids, tokens, 2 * RING_SIZE, error));
+        TRY(measure(task, "decode", decode, ids, tokens, 2 * RING_SIZE, warm_until, error));
     }
     return task->chosen.trace != NULL ? trace(task, ids, tokens, error) : TY_OK;
 }

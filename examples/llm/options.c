@@ -57,6 +57,8 @@ static const struct flag {
      .most = MOST_TOKENS},
     {"--runs", "N", "timed repetitions of --bench (5)", TIMING, INTEGER, FIELD(runs), 1,
      .most = MOST_RUNS},
+    {"--warmup", "SECONDS", "of untimed work before those (1)", TIMING, REAL, FIELD(warmup),
+     .most = 600},
     {"--trace", "FILE", "save one more run of each of --bench's steps as a Chrome trace", TIMING,
      TEXT, .field = FIELD(trace)},
     {"--dry-run", NULL, "print the whole plan, and load nothing", ANY_TASK, SWITCH,
@@ -195,6 +197,7 @@ ty_status options_parse(int count, char **arguments, options *out_options, ty_er
                              .chunks = INT32_MAX,
                              .prefill = 512,
                              .runs = 5,
+                             .warmup = 1,
                              .top_p = 0.95};
     ty_status first_failure = TY_OK;
     for (int position = 0; position < count;) {

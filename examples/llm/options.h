@@ -27,6 +27,7 @@ typedef struct options {
     int64_t runs;
     double temperature;
     double top_p;
+    double warmup;
     bool bench;
     bool tokenize;
     bool literal;

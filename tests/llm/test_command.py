@@ -100,7 +100,9 @@ def test_results_that_cannot_be_written_are_errors(model, tmp_path):
 
 
 def test_bench_times_both_phases_and_traces_them(model, tmp_path):
-    result = answer(model, "--bench", "--runs", 1, "--trace", tmp_path / "trace.json")
+    result = answer(
+        model, "--bench", "--runs", 1, "--warmup", 0, "--trace", tmp_path / "trace.json"
+    )
     assert (result["prefill_tokens"], result["decode_tokens"]) == (512, 128)
     assert result["prefill_tokens_per_second"] > 0 and result["decode_tokens_per_second"] > 0
     assert json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
