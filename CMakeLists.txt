@@ -1,15 +1,23 @@
 cmake_minimum_required(VERSION 3.20)
-project(Tensoryard VERSION 0.1.0 LANGUAGES C)
+project(Tensoryard VERSION 1.0.0 LANGUAGES C)
 
 include(GNUInstallDirs)
 include(sdk/cmake/TensoryardBuild.cmake)
 
 option(TENSORYARD_TESTS "Build the tests, which need cmocka" OFF)
-option(TENSORYARD_EXAMPLES "Build the examples" ON)
+option(TENSORYARD_EXAMPLES "Build the examples and tensoryard-llm" ${tensoryard_is_top})
+set(TENSORYARD_ONLY_PLUGIN "" CACHE STRING "Build this plugin alone, against an installed SDK")
 
+if(TENSORYARD_ONLY_PLUGIN)
+  include(sdk/cmake/TensoryardOnlyPlugin.cmake)
+  return()
+endif()
+
+set(TENSORYARD_SDK_INCLUDE "${PROJECT_SOURCE_DIR}/sdk/include")
 add_subdirectory(sdk)
 add_subdirectory(core)
 tensoryard_add_subdirectories(plugins)
+add_subdirectory(packaging)
 if(TENSORYARD_EXAMPLES)
   tensoryard_add_subdirectories(examples)
 endif()

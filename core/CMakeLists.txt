@@ -8,12 +8,16 @@ target_link_libraries(tensoryard-core PUBLIC tensoryard-sdk PkgConfig::inih Thre
                                              ${CMAKE_DL_LIBS})
 
 add_library(tensoryard SHARED $<TARGET_OBJECTS:tensoryard-core>)
-target_include_directories(tensoryard PUBLIC include ../sdk/include)
 target_link_libraries(tensoryard PRIVATE tensoryard-sdk PkgConfig::inih Threads::Threads
                                          ${CMAKE_DL_LIBS})
-set_target_properties(tensoryard PROPERTIES VERSION ${PROJECT_VERSION}
-                                            SOVERSION ${PROJECT_VERSION_MAJOR})
-install(TARGETS tensoryard LIBRARY COMPONENT library NAMELINK_COMPONENT development)
-install(DIRECTORY include/ TYPE INCLUDE COMPONENT development)
+tensoryard_publish_library(tensoryard tensoryard)
+install(EXPORT TensoryardLibraryTargets NAMESPACE Tensoryard:: COMPONENT development
+        DESTINATION "${CMAKE_INSTALL_LIBDIR}/cmake/Tensoryard")
+
+# What runs once, or waits for a device, is compiled for size.
+tensoryard_optimise(-Os config/*.c loader/*.c graph/build_*.c plan/report*.c run/borrow.c
+                    run/dlpack.c run/link*.c run/load.c run/p*.c run/sharding.c run/suspend.c
+                    run/tensor_copy.c run/trace.c run/weights.c)
+tensoryard_optimise(-O3 graph/evaluate.c)
 
 tensoryard_add_subdirectories(.)

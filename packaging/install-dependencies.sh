@@ -1,6 +1,7 @@
 #!/bin/sh
 # Installs the Debian or Ubuntu packages that are missing, as root or through sudo.
-#   install-dependencies.sh [build|test|lint]     each set includes the ones before it
+#   install-dependencies.sh [build|test|lint|packages]
+# Each set includes build, and lint includes test.
 # The CUDA toolkit is not among them: the CUDA plugin is built wherever one is found.
 set -eu
 
@@ -10,14 +11,17 @@ build="gcc g++ libc6-dev cmake make ninja-build pkg-config libinih-dev
        libamdhip64-dev clang-19 lld-19"
 test="libcmocka-dev libblas-dev python3 python3-venv ca-certificates mesa-vulkan-drivers
       vulkan-validationlayers"
-lint="git clang-format clang-tidy shellcheck"
+lint="git clang-format clang-tidy shellcheck abigail-tools"
+packages="git libcmocka-dev ca-certificates build-essential debhelper fakeroot lintian debootstrap rpm
+          makepkg libarchive-tools mpi-default-dev"
 
 case "${1:-build}" in
 build) wanted="$build" ;;
 test) wanted="$build $test" ;;
 lint) wanted="$build $test $lint" ;;
+packages) wanted="$build $packages" ;;
 *)
-    echo "Usage: $0 [build|test|lint]" >&2
+    echo "Usage: $0 [build|test|lint|packages]" >&2
     exit 2
     ;;
 esac

@@ -8,6 +8,8 @@ foreach(folder include kit/include ops/include)
                              PUBLIC "$<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/${folder}>")
 endforeach()
 target_link_libraries(tensoryard-sdk PUBLIC m ${CMAKE_DL_LIBS})
+# Weights are converted by these loops as they load.
+tensoryard_optimise(-O3 kit/copy.c kit/dequantise.c kit/half.c kit/values.c)
 
 install(TARGETS tensoryard-sdk EXPORT TensoryardSdkTargets ARCHIVE COMPONENT development
         INCLUDES DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}")

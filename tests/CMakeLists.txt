@@ -1,5 +1,13 @@
 pkg_check_modules(cmocka REQUIRED IMPORTED_TARGET cmocka)
 set(TENSORYARD_PYTHON python3 CACHE STRING "The Python that runs the end-to-end tests")
+set(needed "('gguf', 'onnx', 'onnxruntime', 'pytest')")
+execute_process(COMMAND "${TENSORYARD_PYTHON}" -c
+                        "from importlib.util import find_spec; exit(not all(map(find_spec, ${needed})))"
+                RESULT_VARIABLE incomplete OUTPUT_QUIET ERROR_QUIET)
+if(incomplete)
+  message(STATUS "${TENSORYARD_PYTHON} lacks tests/requirements.txt, so its tests will be skipped")
+  set(TENSORYARD_PYTHON "${CMAKE_CURRENT_SOURCE_DIR}/no-python.sh")
+endif()
 set(pytest "${TENSORYARD_PYTHON}" -B -m pytest -q -rs -p no:cacheprovider)
 
 # Tests print and compare across integer types freely.

@@ -16,13 +16,9 @@ add_custom_command(OUTPUT "${generated}/onnx.pb.h" DEPENDS "${ONNX_SCHEMA}" VERB
 file(GLOB sources CONFIGURE_DEPENDS *.c ops/*.c)
 add_library(tensoryard-onnx SHARED ${sources} ../base/arena.c ../base/table.c
                                    "${generated}/onnx.pb.h")
-target_include_directories(tensoryard-onnx PUBLIC include PRIVATE . ..)
+target_include_directories(tensoryard-onnx PRIVATE . ..)
 target_include_directories(tensoryard-onnx SYSTEM PRIVATE "${generated}" "${NANOPB_INCLUDE}")
 # Arithmetic on a file's extents may overflow before the graph builder refuses the result.
 target_compile_options(tensoryard-onnx PRIVATE -fwrapv)
 target_link_libraries(tensoryard-onnx PUBLIC tensoryard PRIVATE tensoryard-sdk "${NANOPB_LIBRARY}")
-target_link_options(tensoryard-onnx PRIVATE LINKER:--exclude-libs,ALL)
-set_target_properties(tensoryard-onnx PROPERTIES VERSION ${PROJECT_VERSION}
-                                                 SOVERSION ${PROJECT_VERSION_MAJOR})
-install(TARGETS tensoryard-onnx LIBRARY COMPONENT library NAMELINK_COMPONENT development)
-install(DIRECTORY include/ TYPE INCLUDE COMPONENT development)
+tensoryard_publish_library(tensoryard-onnx onnx)

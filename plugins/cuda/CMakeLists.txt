@@ -37,10 +37,10 @@ foreach(entry IN ITEMS nvidia/math:75 moving:75 lines:75 reducing:75 product:75 
     COMMAND "${CUDAToolkit_NVCC_EXECUTABLE}" -ptx -std=c++17 -arch=compute_${compiled_for}
             $<$<STREQUAL:${name},math>:--keep-device-functions>
             $<$<BOOL:${TENSORYARD_WERROR}>:-Werror=all-warnings>
-            "-I${PROJECT_SOURCE_DIR}/sdk/include" "-DGPU_PRELUDE=\"nvidia/prelude.cuh\""
+            "-I${TENSORYARD_SDK_INCLUDE}" "-DGPU_PRELUDE=\"nvidia/prelude.cuh\""
             "${gpu}/kernels/${source}.cu" -o "${template}"
     DEPENDS "${gpu}/kernels/${source}.cu" ${kernel_headers}
-            "${PROJECT_SOURCE_DIR}/sdk/include/tensoryard/ops.h"
+            "${TENSORYARD_SDK_INCLUDE}/tensoryard/ops.h"
     COMMENT "Compiling ${name}.cu to PTX"
     COMMAND_EXPAND_LISTS VERBATIM)
   list(APPEND templates "${template}")

@@ -61,8 +61,8 @@ foreach(file IN ITEMS ${kernel_sources} amd/wave_product.cu)
 endforeach()
 file(CONFIGURE OUTPUT kernels.cu CONTENT "${unit}")
 list(APPEND kernel_files "${CMAKE_CURRENT_BINARY_DIR}/kernels.cu"
-     "${PROJECT_SOURCE_DIR}/sdk/include/tensoryard/ops.h")
-set(kernel_options "-I${kernels}" "-I${PROJECT_SOURCE_DIR}/sdk/include"
+     "${TENSORYARD_SDK_INCLUDE}/tensoryard/ops.h")
+set(kernel_options "-I${kernels}" "-I${TENSORYARD_SDK_INCLUDE}"
     "-DGPU_PRELUDE=\"amd/prelude.cuh\"")
 
 set(code_objects "")

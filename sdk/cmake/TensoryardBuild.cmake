@@ -1,7 +1,8 @@
 # Settings and functions that every folder of the build shares.
 # The build tree has the layout of an install, so programs find their plugins in both.
 
-if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+string(COMPARE EQUAL "${CMAKE_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}" tensoryard_is_top)
+if(tensoryard_is_top AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
 endif()
 option(TENSORYARD_WERROR "Treat warnings as errors" OFF)
@@ -16,6 +17,9 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 add_compile_definitions(_GNU_SOURCE TY_VERSION="${PROJECT_VERSION}")
 add_compile_options(-Wall -Wextra -Wconversion -Wshadow -ffunction-sections -fdata-sections)
 add_link_options(LINKER:--gc-sections)
+# -O3 only makes most of this code larger. A project that includes this one and names no build type
+# gets optimised kernels too.
+add_compile_options($<$<OR:$<CONFIG:Release>,$<CONFIG:>>:-O2>)
 if(TENSORYARD_WERROR)
   add_compile_options(-Werror)
 endif()
@@ -26,6 +30,7 @@ if(TENSORYARD_SANITIZE)
 endif()
 
 set(TENSORYARD_PLUGIN_DIR "${CMAKE_INSTALL_LIBDIR}/tensoryard/plugins")
+set(TENSORYARD_PLUGIN_DESTINATION "${TENSORYARD_PLUGIN_DIR}")
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/${CMAKE_INSTALL_BINDIR}")
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/${CMAKE_INSTALL_LIBDIR}")
 file(RELATIVE_PATH library_from_program "${CMAKE_INSTALL_FULL_BINDIR}"
@@ -45,6 +50,28 @@ function(tensoryard_add_subdirectories parent)
   endforeach()
 endfunction()
 
+# Gives the files that match the patterns their own level, such as -Os, in any build but Debug.
+function(tensoryard_optimise level)
+  file(GLOB files ${ARGN})
+  set_property(SOURCE ${files} APPEND PROPERTY COMPILE_OPTIONS $<$<NOT:$<CONFIG:Debug>>:${level}>)
+endfunction()
+
+# Installs a shared library that exports the symbols of the folder's exports.map, as Tensoryard::NAME.
+function(tensoryard_publish_library target name)
+  set(exports "${CMAKE_CURRENT_SOURCE_DIR}/exports.map")
+  add_library(Tensoryard::${name} ALIAS ${target})
+  target_include_directories(${target} PUBLIC "$<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>"
+                                              "$<BUILD_INTERFACE:${TENSORYARD_SDK_INCLUDE}>")
+  target_link_options(${target} PRIVATE "LINKER:--version-script=${exports}"
+                                        LINKER:--no-undefined-version LINKER:-Bsymbolic-functions)
+  set_target_properties(${target} PROPERTIES VERSION ${PROJECT_VERSION} EXPORT_NAME ${name}
+                                             SOVERSION ${PROJECT_VERSION_MAJOR} LINK_DEPENDS "${exports}")
+  install(TARGETS ${target} EXPORT TensoryardLibraryTargets
+          LIBRARY COMPONENT library NAMELINK_COMPONENT development
+          INCLUDES DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}")
+  install(DIRECTORY include/ TYPE INCLUDE COMPONENT development)
+endfunction()
+
 # Builds and installs libtensoryard-NAME.so from the other arguments, with the folder's NAME.ini.
 # The target is tensoryard-NAME.
 function(tensoryard_add_plugin name)
@@ -54,7 +81,7 @@ function(tensoryard_add_plugin name)
   set_target_properties(tensoryard-${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${folder}"
                                                       INSTALL_RPATH "")
   configure_file(${name}.ini "${folder}/${name}.ini" COPYONLY)
-  install(TARGETS tensoryard-${name} LIBRARY DESTINATION "${TENSORYARD_PLUGIN_DIR}"
+  install(TARGETS tensoryard-${name} LIBRARY DESTINATION "${TENSORYARD_PLUGIN_DESTINATION}"
           COMPONENT ${name})
-  install(FILES ${name}.ini DESTINATION "${TENSORYARD_PLUGIN_DIR}" COMPONENT ${name})
+  install(FILES ${name}.ini DESTINATION "${TENSORYARD_PLUGIN_DESTINATION}" COMPONENT ${name})
 endfunction()

@@ -71,7 +71,7 @@ class NativeMemory(ctypes.Structure):
 
 
 def load(name: str) -> ctypes.CDLL:
-    return ctypes.CDLL(os.path.join(os.environ.get("TENSORYARD_LIBRARIES", ""), f"lib{name}.so.0"))
+    return ctypes.CDLL(os.path.join(os.environ.get("TENSORYARD_LIBRARIES", ""), f"lib{name}.so.1"))
 
 
 core = load("tensoryard")

@@ -1,0 +1,5 @@
+# An instrumented library cannot be linked by a plain compiler.
+if(NOT TENSORYARD_SANITIZE)
+  tensoryard_add_test(packaging-install COMMAND ${pytest} "${CMAKE_CURRENT_SOURCE_DIR}/test_install.py")
+  tensoryard_add_test(packaging-manual COMMAND ${pytest} "${CMAKE_CURRENT_SOURCE_DIR}/test_manual.py")
+endif()
