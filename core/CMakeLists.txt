@@ -14,10 +14,11 @@ tensoryard_publish_library(tensoryard tensoryard)
 install(EXPORT TensoryardLibraryTargets NAMESPACE Tensoryard:: COMPONENT development
         DESTINATION "${CMAKE_INSTALL_LIBDIR}/cmake/Tensoryard")
 
-# What runs once, or waits for a device, is compiled for size.
-tensoryard_optimise(-Os config/*.c loader/*.c graph/build_*.c plan/report*.c run/borrow.c
-                    run/dlpack.c run/link*.c run/load.c run/p*.c run/sharding.c run/suspend.c
-                    run/tensor_copy.c run/trace.c run/weights.c)
+# The library is compiled for size, but for what each run and each node of a plan goes through.
+target_compile_options(tensoryard-core PRIVATE $<$<NOT:$<CONFIG:Debug>>:-Os>)
+tensoryard_optimise(-O2 base/arena.c base/table.c graph/term.c plan/hazards.c plan/lower.c plan/pack.c
+                    plan/realise.c plan/survey.c plan/window.c run/cache.c run/call.c run/dispatch.c
+                    run/executor.c run/queue.c)
 tensoryard_optimise(-O3 graph/evaluate.c)
 
 tensoryard_add_subdirectories(.)
