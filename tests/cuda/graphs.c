@@ -270,7 +270,7 @@ static void a_refused_update_makes_a_new_instance(void **state) {
 static void other_clusters_make_a_new_instance(void **state) {
     const int64_t rows[] = {64, 60, 256, 64};
     const uint64_t instances[] = {1, 1, 2, 3};
-    unsigned clusters[TY_COUNT(rows)];
+    unsigned clusters[TY_COUNT(rows)] = {0};
     fixture *own = *state;
     for (own->graphs = 0; own->graphs <= 1; own->graphs++) {
         assert_int_equal(open_device(own), TY_OK);

@@ -48,6 +48,15 @@ static void virtual_devices_are_distinct_peers_described_without_a_context(void 
         TY_OUT_OF_MEMORY);
 }
 
+static void opening_a_device_again_makes_no_new_context(void **state) {
+    fixture *own = *state;
+    assert_int_equal(create(own), TY_OK);
+    assert_int_equal(own->api->open(own->plugin, 0, &own->device, &own->error), TY_OK);
+    own->calls->close(own->device);
+    assert_int_equal(own->api->open(own->plugin, 0, &own->device, &own->error), TY_OK);
+    assert_int_equal(own->mock->contexts, 1);
+}
+
 static void a_copy_may_cross_a_pinned_range_and_a_wait_may_time_out(void **state) {
     fixture *own = *state;
     static _Alignas(4096) unsigned char sent[3 * 4096];
@@ -202,6 +211,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(a_missing_gpu_or_an_old_driver_is_a_reason),
         TEST(virtual_devices_are_distinct_peers_described_without_a_context),
+        TEST(opening_a_device_again_makes_no_new_context),
         TEST(a_copy_may_cross_a_pinned_range_and_a_wait_may_time_out),
         TEST(a_large_upload_from_pageable_memory_is_staged),
         TEST(only_aligned_device_memory_is_borrowed_and_it_is_not_freed),

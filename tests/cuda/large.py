@@ -19,6 +19,8 @@ ROWS, COLUMNS, PROJECTED = 66000, 32768, 16
 NEEDED_BYTES = 32 << 30
 SKIPPED = 77
 OUTPUTS = ("projected", "peaks", "normalised_peaks", "column_peaks")
+OUTPUTS += ("gathered", "totals", "pooled")
+PADDING, WINDOW = 64, 64
 
 
 def write_model(path: Path, weights: np.ndarray) -> None:
@@ -31,6 +33,14 @@ def write_model(path: Path, weights: np.ndarray) -> None:
         helper.make_node("LayerNormalization", ["large", "scale"], ["normalised"]),
         helper.make_node("ReduceMax", ["normalised"], ["normalised_peaks"], axes=[1]),
         helper.make_node("ReduceMax", ["large"], ["column_peaks"], axes=[0]),
+        helper.make_node("Gather", ["large", "last_rows"], ["gathered"]),
+        helper.make_node("CumSum", ["large", "one"], ["running"]),
+        helper.make_node("ReduceMax", ["running"], ["totals"], axes=[1]),
+        helper.make_node("Pad", ["large", "pads"], ["padded"], mode="edge"),
+        helper.make_node("Unsqueeze", ["padded", "ones"], ["lines"]),
+        helper.make_node(
+            "AveragePool", ["lines"], ["pooled"], kernel_shape=[WINDOW], strides=[8192]
+        ),
     ]
     shapes = {"x": [ROWS, 1], "y": [1, COLUMNS]}
     graph = helper.make_graph(
@@ -41,6 +51,10 @@ def write_model(path: Path, weights: np.ndarray) -> None:
         [
             numpy_helper.from_array(weights, "weights"),
             numpy_helper.from_array(np.ones(COLUMNS, np.float32), "scale"),
+            numpy_helper.from_array(np.arange(ROWS - 256, ROWS), "last_rows"),
+            numpy_helper.from_array(np.array(1), "one"),
+            numpy_helper.from_array(np.array([1]), "ones"),
+            numpy_helper.from_array(np.array([0, 0, 0, PADDING]), "pads"),
         ],
     )
     onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)]), path)
@@ -53,7 +67,11 @@ def expected_tails(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> list[np
     spread = np.sqrt(large.var(1, keepdims=True) + 1e-5)
     normalised = (large - large.mean(1, keepdims=True)) / spread
     peaks = [values.max(1, keepdims=True) for values in (shares, normalised)]
-    return [large @ weights, *peaks, np.maximum(np.maximum(x.max() * y, x.min() * y), 0)]
+    column_peaks = np.maximum(np.maximum(x.max() * y, x.min() * y), 0)
+    padded = np.pad(large, ((0, 0), (0, PADDING)), mode="edge")
+    windows = np.lib.stride_tricks.sliding_window_view(padded, WINDOW, 1)[:, ::8192]
+    pooled = windows.mean(2)[:, np.newaxis]
+    return [large @ weights, *peaks, column_peaks, large, large.sum(1, keepdims=True), pooled]
 
 
 def main() -> int:

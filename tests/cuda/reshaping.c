@@ -160,7 +160,9 @@ static bool has_known_gpu(void) {
 int main(void) {
     static const shape_pair pairs[] = {
         {{1200, 1040}, 1024, 768, false},
-        {{64, 256}, 512, 3072, true},
+        /* One kernel and one grid, in clusters of 2 and 4: the driver would accept the update. */
+        {{384, 192}, 512, 3072, true},
+        {{1200, 1040}, 128, 1536, true},
     };
     if (!has_known_gpu()) {
         printf("skipped: cuda:0 is not an H100 or H200\n");
