@@ -6,6 +6,29 @@
    not wait for another cut of the run before. */
 static const uint64_t unshared_host_bytes = UINT64_C(1) << 30;
 
+static bool is_op(const ty_work_op *op, ty_op kind) {
+    return op->node != NULL && op->node->op == kind;
+}
+
+/* Devices fuse the rotations and cache updates of a decoding step into its attention, which they
+   can do only if it does not write over their inputs. Those are a few rows, so they stay alive. */
+static void keep_for_decoding(ty_attempt *attempt, uint32_t index) {
+    const ty_work_op *attention = &attempt->ops[index];
+    if (!is_op(attention, TY_OP_ATTENTION) || ty_node_input(attention->node, 0)->shape[2] != 1) {
+        return;
+    }
+    for (uint32_t i = index; i-- > 0;) {
+        const ty_work_op *op = &attempt->ops[i];
+        if (op->place != attention->place ||
+            !(is_op(op, TY_OP_ROTARY) || is_op(op, TY_OP_UPDATE))) {
+            return;
+        }
+        for (uint32_t k = 0; k < op->read_count; k++) {
+            attempt->storages[op->uses[k]].last = index;
+        }
+    }
+}
+
 void ty_measure_lives(ty_attempt *attempt) {
     for (uint32_t i = 0; i < attempt->storage_count; i++) {
         attempt->storages[i].first = TY_NONE;
@@ -18,6 +41,7 @@ void ty_measure_lives(ty_attempt *attempt) {
             storage->first = TY_MIN(storage->first, i);
             storage->last = i;
         }
+        keep_for_decoding(attempt, i);
     }
 }
 
