@@ -51,6 +51,7 @@ foreach(name attention attention_decode attention_merge elementwise expand fft g
   add_shader(${name} ${name} 1.2)
 endforeach()
 add_shader(attention_step attention_decode 1.2 -DSTORES)
+add_shader(product_integers product 1.2 -DINTEGERS)
 add_shader(product_blocks product 1.2 -DBLOCKS)
 if(with_dots)
   add_shader(matvec_dots matvec_packed 1.3 -DINTEGER_DOTS)

@@ -2,12 +2,10 @@
 
 #include "cache_file.h"
 #include "shader_code.h"
+#include "threads.h"
 
 #include <stdlib.h>
 #include <string.h>
-#include <tensoryard/system.h>
-
-enum { MAX_COMPILERS = 16 };
 
 typedef struct vk_pipeline {
     struct vk_pipeline *next; /* in its bucket */
@@ -146,20 +144,6 @@ static void *drain(void *argument) {
     return NULL;
 }
 
-static void compile_all(compile_queue *queue) {
-    pthread_t helpers[MAX_COMPILERS];
-    uint32_t started = 0;
-    while (started < MAX_COMPILERS && started + 1 < queue->count &&
-           started + 1 < queue->device->host->thread_count &&
-           ty_thread_start(&helpers[started], drain, queue)) {
-        started++;
-    }
-    drain(queue);
-    for (uint32_t i = 0; i < started; i++) {
-        pthread_join(helpers[i], NULL);
-    }
-}
-
 static ty_status find_or_add(ty_device *device, const vk_variant *variant,
                              vk_pipeline **out_pipeline, ty_error *error) {
     vk_pipelines *pipelines = device->pipelines;
@@ -204,7 +188,8 @@ ty_status vk_pipelines_assign(ty_device *device, vk_dispatches *dispatches, ty_e
             queue.items[queue.count++] = found[i];
         }
     }
-    compile_all(&queue);
+    uint32_t threads = device->host->thread_count;
+    vk_run_on_threads(drain, &queue, queue.count < threads ? queue.count : threads);
     for (uint32_t i = 0; i < queue.count; i++) {
         queue.items[i]->queued = false;
     }

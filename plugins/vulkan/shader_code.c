@@ -24,6 +24,9 @@ static const uint32_t product[] =
 static const uint32_t product_blocks[] =
 #include "product_blocks.inc"
     ;
+static const uint32_t product_integers[] =
+#include "product_integers.inc"
+    ;
 static const uint32_t reduce[] =
 #include "reduce.inc"
     ;
@@ -91,6 +94,7 @@ const vk_shader_code vk_shader_codes[SHADER_COUNT] = {
     [SHADER_NORMALISE] = CODE(normalise),
     [SHADER_PRODUCT] = CODE(product),
     [SHADER_PRODUCT_BLOCKS] = CODE(product_blocks),
+    [SHADER_PRODUCT_INTEGERS] = CODE(product_integers),
     [SHADER_REDUCE] = CODE(reduce),
     [SHADER_TRANSPOSE] = CODE(transpose),
     [SHADER_WINDOW] = CODE(window),

@@ -20,8 +20,8 @@ static const char *const cases[] = {
     "matmul m=70 n=72 k=72 batch=2 f16 bias gelu",
     "matmul m=16 n=64 k=2048 f16 transposed bias residual",
     "matmul m=33 n=35 k=37 f16 wide constant margin=1",
-    "matmul m=1 n=37 k=1160 f16 wide transposed bias residual",
-    "matmul m=3 n=9 k=256 batch=2 bf16 transposed",
+    "matmul m=1 n=37 k=1160 f16 wide constant bias residual",
+    "matmul m=3 n=9 k=256 batch=2 bf16 transposed constant",
     "matmul m=1 n=44 k=1056 q4_0 constant bias residual",
     "matmul m=1 n=8 k=20480 q4_0 constant", /* too deep for two digits */
     "matmul m=3 n=21 k=160 q5_0 constant",

@@ -126,10 +126,6 @@ bool vk_try_decoding_step(vk_lowering *lowering, const vk_new_token *token) {
         !has_octets(lowering, &kernel) || !token->query[1].shape[3]) {
         return false;
     }
-    if (own->keys > most_unsplit_keys(lowering->adapter) &&
-        2 * vk_scratch_room(lowering) < lowering->scratch.bytes) {
-        return false;
-    }
     for (uint32_t slot = KEYS; slot <= VALUES; slot++) {
         vk_view *view = &kernel.views[slot];
         if (ty_dtype_bytes(view->dtype, 1) != 2) {

@@ -16,7 +16,9 @@
                                         nibble for each, with the other four
                2      Q6_K              the scale */
 #include "ops.h"
+#include "threads.h"
 
+#include <stdatomic.h>
 #include <string.h>
 
 enum { EXPANDING_THREADS = 256 };
@@ -190,22 +192,41 @@ static void pack_block(ty_dtype dtype, const uint8_t *block, size_t number, size
     }
 }
 
-void vk_pack_blocks(const ty_operand *source, const void *data, void *target) {
+typedef struct packer {
+    const ty_operand *source;
+    const uint8_t *start;
+    uint8_t *target;
+    _Atomic int64_t next_column;
+} packer;
+
+static void *pack_strips(void *argument) {
     static const uint8_t zeros[256];
+    packer *self = argument;
+    const ty_operand *source = self->source;
     const ty_dtype_traits *traits = ty_dtype_lookup(source->dtype);
     int64_t depth = source->shape[source->rank - 2];
     int64_t columns = source->shape[source->rank - 1];
+    int64_t blocks = depth / traits->block_elements;
     int64_t pitch = ty_dtype_bytes(source->dtype, source->strides[source->rank - 1]);
-    const uint8_t *start = (const uint8_t *)data + ty_dtype_bytes(source->dtype, source->offset);
     size_t count = (size_t)(depth / BLOCK_GROUP * vk_divide_up(columns, STRIP) * STRIP);
-    size_t number = 0;
-    for (int64_t first = 0; first < columns; first += STRIP) {
-        for (int64_t block = 0; block < depth / traits->block_elements; block++) {
+    for (int64_t first = 0; (first = atomic_fetch_add(&self->next_column, STRIP)) < columns;) {
+        size_t number = (size_t)(first * blocks);
+        for (int64_t block = 0; block < blocks; block++) {
+            const uint8_t *line = self->start + block * traits->block_bytes;
             for (int64_t column = first; column < first + STRIP; column++) {
-                const uint8_t *bytes =
-                    column < columns ? start + column * pitch + block * traits->block_bytes : zeros;
-                pack_block(source->dtype, bytes, number++, count, target);
+                pack_block(source->dtype, column < columns ? line + column * pitch : zeros,
+                           number++, count, self->target);
             }
         }
     }
+    return NULL;
+}
+
+void vk_pack_blocks(const ty_operand *source, const void *data, void *target, uint32_t threads) {
+    const uint64_t bytes_per_thread = 1 << 20;
+    packer self = {.source = source,
+                   .start = (const uint8_t *)data + ty_dtype_bytes(source->dtype, source->offset),
+                   .target = target};
+    uint64_t useful = ty_operand_span(source) / bytes_per_thread;
+    vk_run_on_threads(pack_strips, &self, useful < threads ? (uint32_t)useful : threads);
 }

@@ -25,9 +25,8 @@ static bool is_private(const vk_neighbours *neighbours, const ty_node *node, uin
            neighbours->uses[tensor] == 1 + readers;
 }
 
-/* How far from its start the second tensor is clear of the first; 0 if they share no bytes. The
-   caller's outputs overlap none of its inputs. */
-static uint64_t overlap_end(const ty_partition *partition, uint32_t first, uint32_t second) {
+/* The caller's outputs overlap none of its inputs. */
+static bool overlap(const ty_partition *partition, uint32_t first, uint32_t second) {
     const ty_partition_tensor *left = ty_partition_tensor_at(partition, first);
     const ty_partition_tensor *right = ty_partition_tensor_at(partition, second);
     uint64_t left_start = left->offset;
@@ -37,22 +36,20 @@ static uint64_t overlap_end(const ty_partition *partition, uint32_t first, uint3
         if (left->slot >= partition->fixed_slot_count ||
             right->slot >= partition->fixed_slot_count ||
             slots[left->slot].buffer != slots[right->slot].buffer) {
-            return 0;
+            return false;
         }
         left_start += slots[left->slot].offset;
         right_start += slots[right->slot].offset;
     }
-    bool overlap =
-        left_start < right_start + right->bytes && right_start < left_start + left->bytes;
-    return overlap ? left_start + left->bytes - right_start : 0;
+    return left_start < right_start + right->bytes && right_start < left_start + left->bytes;
 }
 
 /* Whether `later` writes over an input of `earlier`, which the plan may take to be dead by then. */
 static bool overwrites(const vk_neighbours *neighbours, const ty_node *later,
                        const ty_node *earlier) {
     for (uint32_t i = 0; i < earlier->input_count; i++) {
-        if (overlap_end(neighbours->partition, ty_node_output(later, 0)->tensor,
-                        ty_node_input(earlier, i)->tensor)) {
+        if (overlap(neighbours->partition, ty_node_output(later, 0)->tensor,
+                    ty_node_input(earlier, i)->tensor)) {
             return true;
         }
     }
@@ -258,14 +255,11 @@ static bool emit_decoding_step(vk_lowering *lowering, const vk_neighbours *neigh
         attention->input_count > MASK ? ty_node_input(attention, MASK) : &token.value};
     for (size_t i = 0; i < TY_COUNT(read); i++) {
         for (uint32_t writer = STORE_KEY; writer <= ATTEND; writer++) {
-            fits &= !overlap_end(neighbours->partition, read[i]->tensor,
-                                 ty_node_output(nodes[writer], 0)->tensor);
+            fits &= !overlap(neighbours->partition, read[i]->tensor,
+                             ty_node_output(nodes[writer], 0)->tensor);
         }
-        /* The start of the scratch may be passed over. */
-        uint64_t end = inner.scratch.bytes ? overlap_end(neighbours->partition, read[i]->tensor,
-                                                         inner.scratch.tensor)
-                                           : 0;
-        inner.scratch_used = end > inner.scratch_used ? end : inner.scratch_used;
+        fits &= !inner.scratch.bytes ||
+                !overlap(neighbours->partition, read[i]->tensor, inner.scratch.tensor);
     }
     if (!fits ||
         ty_node_input(attention, KEYS)->tensor == ty_node_input(attention, VALUES)->tensor ||

@@ -16,7 +16,7 @@ static bool gains_by_rounding(const vk_lowering *lowering, const vk_product_shap
 }
 
 void vk_lower_matmul(vk_lowering *lowering) {
-    if (!vk_require_floats(lowering, 1)) {
+    if (!vk_require_factors(lowering)) {
         return;
     }
     const ty_node *node = lowering->node;

@@ -9,13 +9,15 @@ static bool is_in_octets(const vk_kernel *kernel, uint32_t slot, uint32_t depth_
            vk_kernel_rows_aligned(kernel, slot, OCTET);
 }
 
+/* The sizes of b are compiled in, so it must be weights, and not a tensor that varies in size. */
 static bool suits(const vk_product_plan *plan) {
     const vk_kernel *kernel = &plan->kernel;
     const struct vk_product *own = &kernel->parameters.own.product;
     const vk_product_shape *shape = &plan->shape;
     bool b_suits = kernel->variant.constants[ID_BLOCK_TYPE]
                        ? shape->depth > 0
-                       : shape->depth >= MIN_FLOAT_DEPTH && shape->depth % OCTET == 0 &&
+                       : plan->b_is_constant && shape->depth >= MIN_FLOAT_DEPTH &&
+                             shape->depth % OCTET == 0 &&
                              is_in_octets(kernel, 1, own->b_depth_stride, own->b_strides[3]);
     return shape->rows <= MAX_ROWS && ty_dtype_is_float(kernel->views[0].dtype) && b_suits &&
            is_in_octets(kernel, 0, own->a_depth_stride, own->a_strides[3]);

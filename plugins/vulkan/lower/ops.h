@@ -58,6 +58,6 @@ void vk_kernel_start_expanding(vk_kernel *kernel, const ty_operand *source,
                                const ty_operand *target);
 void vk_emit_expansion(vk_lowering *lowering, vk_kernel *kernel, uint32_t block_axis);
 uint64_t vk_packed_block_bytes(ty_dtype dtype, int64_t depth, int64_t columns);
-void vk_pack_blocks(const ty_operand *source, const void *data, void *target);
+void vk_pack_blocks(const ty_operand *source, const void *data, void *target, uint32_t threads);
 
 #endif

@@ -1,6 +1,7 @@
 /* Packed weights have a row for each output column, contiguous along the depth and padded with
    zeros to whole vectors. A convolution's depth runs over taps, and then channels.
    Block-quantised ones have the layout of blocks.c. */
+#include "device.h"
 #include "ops.h"
 
 #include <string.h>
@@ -102,7 +103,6 @@ void vk_kernel_bind_weights(vk_kernel *kernel, uint32_t slot, const ty_operand *
 
 ty_status vk_pack(ty_device *device, const ty_packing *packing, const ty_operand *source,
                   const void *data, void *target, ty_error *error) {
-    (void)device;
     bool blocks = ty_dtype_is_quantised(source->dtype);
     bool is_table = blocks && source->rank == 2 && ty_operand_block_axis(source) == 1;
     ty_operand matrix = is_table ? transposed(source) : *source;
@@ -120,7 +120,7 @@ ty_status vk_pack(ty_device *device, const ty_packing *packing, const ty_operand
                        ty_shape_text(source->rank, source->shape).text);
     }
     if (blocks) {
-        vk_pack_blocks(&matrix, data, target);
+        vk_pack_blocks(&matrix, data, target, device->host->thread_count);
         return TY_OK;
     }
     if ((uint64_t)ty_dtype_bytes(packed.dtype, ty_operand_elements(&packed)) < packing->bytes) {

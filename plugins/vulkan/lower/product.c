@@ -17,12 +17,21 @@ static bool all_multiples(const uvec4 strides, int64_t elements) {
     return (strides[0] | strides[1] | strides[2] | strides[3]) % elements == 0;
 }
 
+static bool sums_integers(const vk_kernel *kernel) {
+    return ty_dtype_is_integer(kernel->views[0].dtype);
+}
+
+/* Narrower integers are read one at a time. */
+static bool loads_vectors(const vk_kernel *kernel) {
+    return !sums_integers(kernel) || kernel->views[0].dtype == TY_I32;
+}
+
 static uint32_t a_layout(const vk_product_plan *self, int64_t pack) {
     const struct vk_product *own = &self->kernel.parameters.own.product;
     const uint32_t *constants = self->kernel.variant.constants;
     int64_t run = constants[ID_SPATIAL] ? constants[ID_CHANNELS] : self->shape.depth;
-    if (own->a_depth_stride == 1 && run % pack == 0 && all_multiples(own->a_strides, pack) &&
-        vk_kernel_rows_aligned(&self->kernel, 0, pack)) {
+    if (loads_vectors(&self->kernel) && own->a_depth_stride == 1 && run % pack == 0 &&
+        all_multiples(own->a_strides, pack) && vk_kernel_rows_aligned(&self->kernel, 0, pack)) {
         return LAYOUT_DEPTH_VECTORS;
     }
     uint32_t row_stride = own->a_strides[constants[ID_SPATIAL] ? 0 : 3];
@@ -43,7 +52,8 @@ static uint32_t b_layout(const vk_product_plan *self, int64_t pack) {
         run *= constants[ID_KERNEL + i];
     }
     bool whole = self->b_is_packed || (contiguous && self->shape.depth % pack == 0);
-    if (whole && own->b_strides[3] % pack == 0 && vk_kernel_rows_aligned(&self->kernel, 1, pack)) {
+    if (whole && loads_vectors(&self->kernel) && own->b_strides[3] % pack == 0 &&
+        vk_kernel_rows_aligned(&self->kernel, 1, pack)) {
         return LAYOUT_DEPTH_VECTORS;
     }
     return magnitude(own->b_depth_stride) <= magnitude(own->b_strides[3]) ? LAYOUT_DEPTH_FIRST
@@ -92,23 +102,31 @@ static vk_matrices best_matrices(const vk_adapter *adapter, const vk_product_pla
 static int64_t max_parts(const vk_lowering *lowering, const vk_kernel *kernel) {
     double room = fmin((double)vk_scratch_room(lowering), MAX_PARTS_BYTES);
     double parts = room / (4 * (double)vk_kernel_rows(kernel) * (double)kernel->columns);
-    return parts < 1 ? 1 : parts > MAX_PARTS ? MAX_PARTS : (int64_t)parts;
+    return parts < 1 || sums_integers(kernel) ? 1 : parts > MAX_PARTS ? MAX_PARTS : (int64_t)parts;
+}
+
+static vk_shader choose_shader(const vk_kernel *kernel, vk_matrices matrices) {
+    bool blocks = kernel->variant.constants[ID_BLOCK_TYPE];
+    if (matrices == MATRICES_NV2) {
+        return SHADER_PRODUCT_NV2;
+    }
+    if (matrices == MATRICES_KHR) {
+        return blocks ? SHADER_PRODUCT_BLOCKS_KHR : SHADER_PRODUCT_KHR;
+    }
+    return blocks                  ? SHADER_PRODUCT_BLOCKS
+           : sums_integers(kernel) ? SHADER_PRODUCT_INTEGERS
+                                   : SHADER_PRODUCT;
 }
 
 static void apply_tiling(const vk_adapter *adapter, vk_product_plan *self,
                          const vk_tiling *tiling) {
-    static const vk_shader shaders[] = {[MATRICES_NV2] = SHADER_PRODUCT_NV2,
-                                        [MATRICES_KHR] = SHADER_PRODUCT_KHR,
-                                        [MATRICES_NONE] = SHADER_PRODUCT};
     const vk_tile *tile = &tiling->tile;
     const vk_product_shape *shape = &self->shape;
     vk_variant *variant = &self->kernel.variant;
     uint32_t *constants = variant->constants;
     struct vk_product *own = &self->kernel.parameters.own.product;
     int64_t pack = tiling->matrices == MATRICES_NONE ? 4 : HALF_VECTOR;
-    variant->shader = !constants[ID_BLOCK_TYPE]           ? shaders[tiling->matrices]
-                      : tiling->matrices == MATRICES_NONE ? SHADER_PRODUCT_BLOCKS
-                                                          : SHADER_PRODUCT_BLOCKS_KHR;
+    variant->shader = choose_shader(&self->kernel, tiling->matrices);
     constants[ID_THREADS] = tile->threads;
     constants[ID_TILE_ROWS] = tile->rows;
     constants[ID_TILE_COLUMNS] = tile->columns;
@@ -216,6 +234,11 @@ void vk_emit_tiled_product(vk_lowering *lowering, vk_product_plan *self) {
     emit_tiles(lowering, kernel, groups);
 }
 
+bool vk_require_factors(vk_lowering *lowering) {
+    return ty_dtype_register(ty_node_input(lowering->node, 0)->dtype) == TY_I32 ||
+           vk_require_floats(lowering, 1);
+}
+
 static void set_rows(vk_product_plan *self, int64_t rows) {
     self->shape.rows = rows;
     self->shape.batch = vk_kernel_rows(&self->kernel) / rows;
@@ -291,7 +314,7 @@ void vk_lower_conv(vk_lowering *lowering) {
         vk_lower_window(lowering);
         return;
     }
-    if (!vk_require_floats(lowering, 2)) {
+    if (!vk_require_factors(lowering)) {
         return;
     }
     ty_operand weights = vk_product_weights(lowering);

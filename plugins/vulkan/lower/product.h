@@ -20,6 +20,8 @@ typedef struct vk_matvec_extras {
     const ty_operand *twin_weights;
 } vk_matvec_extras;
 
+/* Declines the node unless it multiplies floats, or integers that are summed in 32 bits. */
+bool vk_require_factors(vk_lowering *lowering);
 /* Binds a matmul's operands, and works out its shape. */
 void vk_matmul_plan(vk_lowering *lowering, vk_product_plan *self, const ty_operand *weights);
 void vk_emit_tiled_product(vk_lowering *lowering, vk_product_plan *self);

@@ -27,8 +27,10 @@ static void finish(vk_kernel *kernel) {
 
 void vk_kernel_pass_through(vk_kernel *kernel, ty_opcode opcode) {
     ty_instruction instruction = {.opcode = (uint16_t)opcode, .type = TY_F32};
-    if (opcode == TY_EXPR_INPUT) {
+    if (opcode == TY_EXPR_INPUT || ty_dtype_is_integer(kernel->views[0].dtype)) {
         instruction.type = (uint16_t)ty_dtype_register(kernel->views[0].dtype);
+    }
+    if (opcode == TY_EXPR_INPUT) {
         kernel->variant.constants[ID_INPUT_END] = 1;
     }
     append(kernel, &instruction, 0, 0);

@@ -1,5 +1,5 @@
 // Products stage their operands in shared memory in packs of sixteen bytes: eight halves for
-// cooperative matrices, or else four floats.
+// cooperative matrices, or else four numbers.
 #ifdef MATRICES
 const uint PACK = 8;
 layout(constant_id = ID_FRAGMENT) const uint FRAGMENT = 16;
@@ -27,12 +27,12 @@ uvec4 load_pack(uint slot, uint offset) {
 #else
 const uint PACK = 4;
 
-uvec4 make_pack(float elements[PACK]) {
-    return floatBitsToUint(vec4(elements[0], elements[1], elements[2], elements[3]));
+uvec4 make_pack(Number elements[PACK]) {
+    return bits_of(Numbers(elements[0], elements[1], elements[2], elements[3]));
 }
 
 uvec4 load_pack(uint slot, uint offset) {
-    if (type_of(slot) == F32) {
+    if (type_of(slot) == F32 || type_of(slot) == I32) {
         return read128(slot, offset / 4);
     }
     uvec2 bits = read64(slot, offset / 4);
@@ -42,8 +42,12 @@ uvec4 load_pack(uint slot, uint offset) {
     return uvec4(bits.x << 16, bits.x & 0xffff0000u, bits.y << 16, bits.y & 0xffff0000u);
 }
 
-float add_products(float sum, vec4 left, vec4 right) {
+Number add_products(Number sum, Numbers left, Numbers right) {
+#ifdef INTEGERS
+    return sum + left.x * right.x + left.y * right.y + left.z * right.z + left.w * right.w;
+#else
     return fma(left.w, right.w,
                fma(left.z, right.z, fma(left.y, right.y, fma(left.x, right.x, sum))));
+#endif
 }
 #endif

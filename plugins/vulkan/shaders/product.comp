@@ -106,11 +106,11 @@ uvec4 fetch_pack(uint slot, uint operand_layout, uint fetch, uint depth, uint en
         bool inside = slot == 0 ? locate_a(fetch, depth, offset) : locate_b(fetch, depth, offset);
         return inside && depth < end ? load_pack(slot, offset) : uvec4(0);
     }
-    float elements[PACK];
+    Number elements[PACK];
     [[unroll]] for (uint i = 0; i < PACK; i++) {
         bool inside =
             slot == 0 ? locate_a(fetch, depth + i, offset) : locate_b(fetch, depth + i, offset);
-        elements[i] = inside && depth + i < end ? load_real(slot, offset) : 0;
+        elements[i] = inside && depth + i < end ? load_number(slot, offset) : 0;
     }
     return make_pack(elements);
 }
@@ -162,11 +162,11 @@ void finish_slice(Tile tile, uint slice) {
         uint column = tile.column + within;
         if (row < own.rows && column < space.columns) {
             uint vector = item / per_row * SLICE_PITCH + within / 4;
-            vec4 low = uintBitsToFloat(staged[vector]);
-            vec4 high = LANES == 8 ? uintBitsToFloat(staged[vector + 1]) : vec4(0);
-            float first = LANES == 1 ? low[within % 4] : low.x;
-            float results[MAX_LANES] =
-                float[](first, low.y, low.z, low.w, high.x, high.y, high.z, high.w);
+            Numbers low = numbers_of(staged[vector]);
+            Numbers high = LANES == 8 ? numbers_of(staged[vector + 1]) : Numbers(0);
+            Number first = LANES == 1 ? low[within % 4] : low.x;
+            Number results[MAX_LANES] =
+                Number[](first, low.y, low.z, low.w, high.x, high.y, high.z, high.w);
             row += tile.batch_row;
             store_lanes(offset_of(SLOT_OUTPUT, row, column) + tile.part * own.part_stride,
                         evaluate_lanes(row, column, results));

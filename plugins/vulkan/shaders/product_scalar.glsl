@@ -3,7 +3,7 @@
 const uint GRID_COLUMNS = THREADS / GRID_ROWS;
 const uint DOWN = TILE_ROWS / GRID_ROWS;
 const uint ACROSS = TILE_COLUMNS / GRID_COLUMNS;
-float sums[DOWN * ACROSS];
+Number sums[DOWN * ACROSS];
 
 void clear_sums() {
     [[unroll]] for (uint i = 0; i < DOWN * ACROSS; i++) {
@@ -15,12 +15,12 @@ void multiply(uint stage) {
     uint a_start = stage + THREAD / GRID_COLUMNS * PITCH;
     uint b_start = stage + (TILE_ROWS + THREAD % GRID_COLUMNS) * PITCH;
     [[dont_unroll]] for (uint pack = 0; pack < LINE_PACKS; pack++) {
-        vec4 right[ACROSS];
+        Numbers right[ACROSS];
         [[unroll]] for (uint j = 0; j < ACROSS; j++) {
-            right[j] = uintBitsToFloat(staged[b_start + j * GRID_COLUMNS * PITCH + pack]);
+            right[j] = numbers_of(staged[b_start + j * GRID_COLUMNS * PITCH + pack]);
         }
         [[unroll]] for (uint i = 0; i < DOWN; i++) {
-            vec4 left = uintBitsToFloat(staged[a_start + i * GRID_ROWS * PITCH + pack]);
+            Numbers left = numbers_of(staged[a_start + i * GRID_ROWS * PITCH + pack]);
             [[unroll]] for (uint j = 0; j < ACROSS; j++) {
                 sums[i * ACROSS + j] = add_products(sums[i * ACROSS + j], left, right[j]);
             }
@@ -41,7 +41,7 @@ void spill(uint slice) {
             [[unroll]] for (uint j = 0; j < ACROSS; j++) {
                 uint column = j * GRID_COLUMNS + THREAD % GRID_COLUMNS;
                 staged[row * SLICE_PITCH + column / 4][column % 4] =
-                    floatBitsToUint(sums[i * ACROSS + j]);
+                    bits_of(Numbers(sums[i * ACROSS + j])).x;
             }
         }
     }

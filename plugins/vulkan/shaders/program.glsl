@@ -184,7 +184,7 @@ uvec2 cast_value(uvec2 value, uint from, uint to) {
 
 uvec2 arguments[INPUT_SLOTS];
 
-uvec2 execute(uvec3 instruction, uvec2 first, uvec2 second, uvec2 third, float result) {
+uvec2 execute(uvec3 instruction, uvec2 first, uvec2 second, uvec2 third, Number result) {
     uint opcode = instruction.x & 255;
     uint type = (instruction.x >> CODE_TYPE_SHIFT) & 15;
     uvec2 value = uvec2(0);
@@ -197,7 +197,7 @@ uvec2 execute(uvec3 instruction, uvec2 first, uvec2 second, uvec2 third, float r
     }
     CASE(INPUT, arguments[instruction.y % INPUT_SLOTS])
     CASE(CONSTANT, instruction.yz)
-    CASE(RESULT, from_real(result))
+    CASE(RESULT, from_number(result))
     CASE(CAST, cast_value(first, type, instruction.y))
     CASE(SELECT, first.x != 0 ? second : third)
     CASE(REAL, uvec2(first.x, 0))
@@ -207,7 +207,7 @@ uvec2 execute(uvec3 instruction, uvec2 first, uvec2 second, uvec2 third, float r
 }
 
 // The value to store, given `arguments`.
-uvec2 evaluate(float result) {
+uvec2 evaluate(Number result) {
     uvec3 program[64];
     SIXTY_FOUR(LIST_INSTRUCTION)
     uvec2 values[PROGRAM_LENGTH];
@@ -222,7 +222,7 @@ uvec2 evaluate(float result) {
 }
 
 // Runs the program on the lanes from (row, column), and returns what to store there.
-Lanes evaluate_lanes(uint row, uint column, float results[MAX_LANES]) {
+Lanes evaluate_lanes(uint row, uint column, Number results[MAX_LANES]) {
     Lanes loaded[INPUT_SLOTS];
     [[unroll]] for (uint slot = FIRST_INPUT; slot < INPUT_END; slot++) {
         loaded[slot] = load_lanes(slot, offset_of(slot, row, column));

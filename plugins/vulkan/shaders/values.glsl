@@ -12,6 +12,23 @@ layout(constant_id = ID_PACKS_TO_EVEN) const bool PACKS_TO_EVEN = false;
 // By the bits, which no fast-math rule folds away.
 #define is_nan(real) ((floatBitsToUint(real) & 0x7fffffffu) > 0x7f800000u)
 
+// What a product sums: floats, or with INTEGERS 32-bit integers.
+#ifdef INTEGERS
+#define Number int
+#define Numbers ivec4
+#define numbers_of(bits) ivec4(bits)
+#define bits_of(numbers) uvec4(numbers)
+#define from_number(number) uvec2(number, (number) >> 31)
+#define load_number(slot, offset) int(load(slot, offset).x)
+#else
+#define Number float
+#define Numbers vec4
+#define numbers_of(bits) uintBitsToFloat(bits)
+#define bits_of(numbers) floatBitsToUint(numbers)
+#define from_number(number) from_real(number)
+#define load_number(slot, offset) load_real(slot, offset)
+#endif
+
 struct Lanes {
     uvec2 at[MAX_LANES];
 };
