@@ -21,8 +21,9 @@ file(GLOB kernel_headers CONFIGURE_DEPENDS "${gpu}/kernels/*.h" "${gpu}/kernels/
 set(templates "")
 set(TEMPLATE_LIST "")
 foreach(entry IN ITEMS nvidia/math:75 moving:75 lines:75 reducing:75 product:75 attention:75 fft:75
-                       blocks:75 matvec:75 decode_attention:75 nvidia/ampere_product:75
-                       nvidia/ampere_attention:75 nvidia/ampere_matvec:80 nvidia/hopper_product:90
+                       blocks:75 matvec:75 decode_attention:75 arg_reduce:75
+                       nvidia/ampere_product:75 nvidia/ampere_attention:75 nvidia/ampere_decode:75
+                       nvidia/ampere_matvec:80 nvidia/hopper_product:90
                        nvidia/hopper_attention:90 nvidia/hopper_quantised:90)
   string(REPLACE ":" ";" entry "${entry}")
   list(GET entry 0 source)

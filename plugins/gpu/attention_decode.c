@@ -1,15 +1,23 @@
 /* Attention for few queries: how kernels/decode_attention.cu shares out heads and keys. */
 #include "attention.h"
+#include "weights.h"
 
 enum {
     MOST_QUERIES = 4,
     /* Up to this many keys, a second kernel that merges splits costs more than it saves. */
-    MOST_UNSPLIT_KEYS = 320,
+    MOST_UNSPLIT_KEYS = 640,
     RESIDENT = 1,
     MOST_SPLITS = 32,
     FEWEST_LANES = 4,
+    TENSOR_TILE_ROWS = 2 * 16 * GPU_DECODE_THREADS / GPU_LANES,
     FARTHEST_DIAGONAL = 1 << 30
 };
+
+/* A view has no stride along an axis of extent 1, but its launches may serve later, longer runs. */
+static int64_t bounded_stride(const gpu_lowering *lowering, uint32_t input, uint32_t axis) {
+    const ty_operand *bounds = ty_node_input(lowering->request->bounds, input);
+    return bounds->shape[axis] > 1 ? bounds->strides[axis] : 0;
+}
 
 bool gpu_suits_decode_attention(const gpu_lowering *lowering) {
     const gpu_target *target = lowering->target;
@@ -18,8 +26,9 @@ bool gpu_suits_decode_attention(const gpu_lowering *lowering) {
                               gpu_is_preferred(target, "hopper_attention");
     bool suits = !other_is_preferred && (lowering->outputs[0].shape[2] <= MOST_QUERIES ||
                                          gpu_is_preferred(target, "decode_attention"));
-    for (int index = GPU_QUERY; index <= GPU_VALUE; index++) {
+    for (uint32_t index = GPU_QUERY; index <= GPU_VALUE; index++) {
         const gpu_view *view = &lowering->inputs[index];
+        suits = suits && bounded_stride(lowering, index, 2) % GPU_VECTOR == 0;
         suits = suits && gpu_view_has_lines(view, 3, GPU_VECTOR) && view->shape[3] > 0 &&
                 view->shape[3] % GPU_VECTOR == 0 && view->shape[3] <= GPU_PLAIN_HEAD_LIMIT &&
                 view->dtype != TY_F64;
@@ -77,6 +86,11 @@ static void add_extras(gpu_lowering *lowering, const gpu_decode_extras *extras,
     }
 }
 
+static bool uses_tensor_cores(const gpu_lowering *lowering) {
+    return gpu_suits_tensor_attention(lowering) && lowering->node->input_count <= GPU_MASK &&
+           !gpu_is_preferred(lowering->target, "decode_attention");
+}
+
 /* Long caches are read once for several heads, and split so that every processor has a part. */
 static void share_keys(gpu_lowering *lowering, int64_t *out_heads, int64_t *out_splits,
                        uint64_t *out_partials) {
@@ -85,7 +99,9 @@ static void share_keys(gpu_lowering *lowering, int64_t *out_heads, int64_t *out_
     int64_t lines = shape[0] * shape[1] * shape[2];
     int64_t group_heads = shape[1] / lowering->inputs[GPU_KEY].shape[1];
     bool is_long = lowering->inputs[GPU_KEY].shape[2] > MOST_UNSPLIT_KEYS;
-    int64_t heads = is_long || lines > 2 * processors ? GPU_DECODE_HEADS : 1;
+    int64_t heads = uses_tensor_cores(lowering)         ? GPU_TENSOR_DECODE_HEADS
+                    : is_long || lines > 2 * processors ? GPU_DECODE_HEADS
+                                                        : 1;
     while (group_heads % heads != 0) {
         heads--;
     }
@@ -99,20 +115,33 @@ static void share_keys(gpu_lowering *lowering, int64_t *out_heads, int64_t *out_
     }
 }
 
+static ty_status emit_in_turn(gpu_lowering *lowering, gpu_launch *launch) {
+    launch->arguments.decode.blocks = (uint32_t)launch->blocks;
+    gpu_take_turns(lowering->target, launch);
+    return gpu_emit(lowering, launch);
+}
+
 ty_status gpu_emit_decode_attention(gpu_lowering *lowering, const gpu_decode_extras *extras) {
     const ty_attention_attributes *attention = &lowering->node->attributes.attention;
-    const gpu_view *inputs = lowering->inputs;
+    gpu_view *inputs = lowering->inputs;
+    inputs[GPU_KEY].strides[2] = bounded_stride(lowering, GPU_KEY, 2);
+    inputs[GPU_VALUE].strides[2] = bounded_stride(lowering, GPU_VALUE, 2);
+    if (lowering->node->input_count > GPU_MASK) {
+        inputs[GPU_MASK].strides[3] = bounded_stride(lowering, GPU_MASK, 3);
+    }
     const int64_t *shape = lowering->outputs[0].shape;
     int64_t heads = 0;
     int64_t splits = 0;
     uint64_t partials = 0;
     share_keys(lowering, &heads, &splits, &partials);
-    int64_t lanes = FEWEST_LANES;
+    bool on_tensor_cores = uses_tensor_cores(lowering);
+    int64_t lanes = on_tensor_cores ? GPU_TENSOR_DEPTH / GPU_VECTOR : FEWEST_LANES;
     while (lanes * GPU_VECTOR < gpu_most(inputs[GPU_KEY].shape[3], shape[3])) {
         lanes *= 2;
     }
     gpu_launch launch;
-    gpu_launch_init(&launch, "decode_attention");
+    const char *tensor_kernel = lanes * GPU_VECTOR == 64 ? "ampere_decode_64" : "ampere_decode_128";
+    gpu_launch_init(&launch, on_tensor_cores ? tensor_kernel : "decode_attention");
     launch.arguments.decode = (gpu_decode_arguments){
         .query = gpu_attention_operand_of(&inputs[GPU_QUERY]),
         .key = gpu_attention_operand_of(&inputs[GPU_KEY]),
@@ -134,9 +163,10 @@ ty_status gpu_emit_decode_attention(gpu_lowering *lowering, const gpu_decode_ext
         .scale = (float)attention->scale,
     };
     uint32_t *constants = launch.kernel.constants;
-    for (int index = GPU_QUERY; index <= GPU_MASK; index++) {
-        constants[GPU_TYPE_0 + index] = inputs[index].dtype;
-    }
+    constants[GPU_TYPE_0] = inputs[GPU_KEY].dtype;
+    constants[GPU_TYPE_1] = inputs[GPU_QUERY].dtype;
+    constants[GPU_TYPE_2] = inputs[GPU_VALUE].dtype;
+    constants[GPU_TYPE_3] = inputs[GPU_MASK].dtype;
     constants[GPU_TYPE_OUT] = lowering->outputs[0].dtype;
     constants[GPU_WIDTH] = (uint32_t)lanes;
     constants[GPU_KIND] = (uint32_t)heads;
@@ -149,7 +179,11 @@ ty_status gpu_emit_decode_attention(gpu_lowering *lowering, const gpu_decode_ext
     launch.shared_bytes =
         (uint32_t)(heads * (GPU_DECODE_THREADS * GPU_VECTOR + 2 * (GPU_DECODE_THREADS / lanes))) *
         (uint32_t)sizeof(float);
-    TY_TRY(gpu_emit(lowering, &launch));
+    if (on_tensor_cores) {
+        launch.shared_bytes = (uint32_t)(16 * (TENSOR_TILE_ROWS * lanes +
+                                               (GPU_TENSOR_DECODE_HEADS + 2) * (lanes + 1)));
+    }
+    TY_TRY(emit_in_turn(lowering, &launch));
     if (splits == 1) {
         return TY_OK;
     }
@@ -159,5 +193,5 @@ ty_status gpu_emit_decode_attention(gpu_lowering *lowering, const gpu_decode_ext
     launch.kernel.constants[GPU_TYPE_OUT] = lowering->outputs[0].dtype;
     launch.threads = (uint32_t)shape[3];
     launch.blocks = shape[0] * shape[1] * shape[2];
-    return gpu_emit(lowering, &launch);
+    return emit_in_turn(lowering, &launch);
 }

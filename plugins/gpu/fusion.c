@@ -121,11 +121,3 @@ ty_status gpu_lower_fused(const gpu_request *requests, uint32_t count, ty_error 
                ? gpu_lower_decode(requests, count, error)
                : gpu_lower_products(requests, count, error);
 }
-
-/* The nodes that can open a run of few rows would lose their inputs' memory to its last nodes. */
-uint32_t gpu_lingering(const ty_node *node) {
-    enum { LONGEST_TAIL = 4, MOST_ELEMENTS = 1 << 15 };
-    bool opens = node->op == TY_OP_ROTARY || node->op == TY_OP_UPDATE ||
-                 (node->op == TY_OP_LAYER_NORM && node->attributes.norm.rms != 0);
-    return opens && ty_operand_elements(ty_node_input(node, 0)) <= MOST_ELEMENTS ? LONGEST_TAIL : 0;
-}

@@ -44,7 +44,6 @@ static bool appends_to(const gpu_lowering *update, const gpu_view *cache) {
                    !ty_operand_is_dynamic(bounds) && target->address == cache->address &&
                    target->dtype == cache->dtype && gpu_view_has_lines(target, COLUMN, GPU_VECTOR);
     for (uint32_t axis = 0; axis < 4; axis++) {
-        /* A cache of one key in this run shows no stride between keys. */
         appends = appends && (axis == ROW || target->shape[axis] == cache->shape[axis]) &&
                   (cache->shape[axis] == 1 || target->strides[axis] == cache->strides[axis]);
     }
@@ -130,14 +129,14 @@ static bool describe_step(decode_step *step, const gpu_request *requests, uint32
         writer_of(step, TY_OP_UPDATE, ty_node_input(attention->node, GPU_VALUE)),
     };
     const ty_operand *result = ty_node_output(attention->request->bounds, 0);
-    if (result->shape[ROW] != 1 || ty_operand_is_dynamic(result) || updates[0] == updates[1] ||
+    if (result->shape[ROW] != 1 ||
+        ty_node_input(attention->request->bounds, GPU_KEY)->shape[ROW] < 2 ||
+        ty_operand_is_dynamic(result) || updates[0] == updates[1] ||
         !appends_to(updates[0], &attention->inputs[GPU_KEY]) ||
         !appends_to(updates[1], &attention->inputs[GPU_VALUE]) ||
         updates[0]->node->attributes.update.scalar != updates[1]->node->attributes.update.scalar) {
         return false;
     }
-    attention->inputs[GPU_KEY].strides[ROW] = updates[0]->outputs[0].strides[ROW];
-    attention->inputs[GPU_VALUE].strides[ROW] = updates[1]->outputs[0].strides[ROW];
     step->new_key = updates[0]->inputs[0];
     step->new_value = updates[1]->inputs[0];
     step->extras = (gpu_decode_extras){

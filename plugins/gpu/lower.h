@@ -63,9 +63,6 @@ void gpu_window_axes(const gpu_lowering *lowering, const gpu_view *weights,
 /* Declines windows whose positions do not fit 32 bits. */
 ty_status gpu_check_window(gpu_lowering *lowering, const gpu_window_axis axes[TY_MAX_SPATIAL]);
 
-/* For ty_support.lingers. */
-uint32_t gpu_lingering(const ty_node *node);
-
 ty_status gpu_lower_copy(gpu_lowering *lowering);
 ty_status gpu_lower_elementwise(gpu_lowering *lowering);
 ty_status gpu_lower_upsample(gpu_lowering *lowering);
@@ -78,6 +75,7 @@ ty_status gpu_lower_softmax(gpu_lowering *lowering);
 ty_status gpu_lower_rotary(gpu_lowering *lowering);
 ty_status gpu_lower_scan(gpu_lowering *lowering);
 ty_status gpu_lower_selection(gpu_lowering *lowering);
+ty_status gpu_lower_arg_reduce(gpu_lowering *lowering);
 ty_status gpu_lower_reduce(gpu_lowering *lowering);
 ty_status gpu_lower_group_norm(gpu_lowering *lowering);
 ty_status gpu_lower_pool(gpu_lowering *lowering);

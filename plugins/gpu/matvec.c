@@ -3,14 +3,16 @@
 
 enum { LEFT, RIGHT, LARGEST_EXTENT = 1 << 30 };
 enum {
-    STATIC_BYTES = 512,    /* of shared memory, in the kernel itself */
     RESERVED_BYTES = 1024, /* by the driver, for each block */
     MOST_SUM_BYTES = 20 << 10,
     WARPS = GPU_MATVEC_THREADS / GPU_LANES,
     RESIDENT = 2,
     /* For each processor; see plan_overlap. */
-    AHEAD_BYTES = 160 << 10,
-    LEAD_BYTES = 100 << 10,
+    AHEAD_BYTES = 0,
+    PAIRED_BYTES = 0,
+    LATER_BYTES = 0,
+    PACE = 0,
+    PAIRED_PACE = 0,
     FEWEST_STAGES = 2,
     MOST_STAGES = 8,
     /* Beyond this many rows, the matrix units are faster with half-precision weights. */
@@ -78,17 +80,17 @@ static void share_tiles(const gpu_target *target, const gpu_flat_product *produc
     plan->units = gpu_ceiling(product->depth, plan->unit_depth);
     int64_t waves = gpu_ceiling(plan->tiles, most_tiles * target->processors);
     plan->block_tiles = gpu_ceiling(plan->tiles, waves * target->processors);
-    plan->sum_bytes = (plan->matrices * plan->block_tiles + plan->warps) * slot_bytes;
+    plan->sum_bytes = (plan->matrices * plan->block_tiles + plan->warps) * slot_bytes +
+                      product->rows * GPU_MATVEC_THREADS / GPU_LANES * (int64_t)sizeof(float);
 }
 
 static matvec_plan plan_matvec(const gpu_target *target, const gpu_flat_product *product,
                                bool paired) {
     /* With half of a processor's shared memory, a block starts under the kernel before it. */
-    int64_t whole = (int64_t)target->shared_bytes - STATIC_BYTES;
-    int64_t half =
-        (whole + STATIC_BYTES + RESERVED_BYTES) / RESIDENT - RESERVED_BYTES - STATIC_BYTES;
+    int64_t whole = (int64_t)target->shared_bytes;
+    int64_t half = (whole + RESERVED_BYTES) / RESIDENT - RESERVED_BYTES;
     matvec_plan plan = {.warps = WARPS, .matrices = paired ? 2 : 1};
-    int64_t element_bytes = sizeof(float);
+    int64_t vector_bytes = GPU_VECTOR * sizeof(float); /* of the left factor */
     int64_t padding = 0;
     int64_t stage_bytes = 0;
     if (product->is_tiled) {
@@ -96,7 +98,7 @@ static matvec_plan plan_matvec(const gpu_target *target, const gpu_flat_product 
         plan.unit_depth = gpu_unit_depth(product->weights);
         plan.unit_bytes = gpu_unit_bytes(product->weights);
         plan.warps /= 4 * FEWEST_STAGES * plan.warps * plan.unit_bytes > 3 * half ? 2 : 1;
-        element_bytes = sizeof(uint16_t);
+        vector_bytes = product->rows == 1 ? 20 : 16;
         padding = product->rows * 64;
         stage_bytes = plan.warps * plan.unit_bytes;
     } else {
@@ -106,7 +108,7 @@ static matvec_plan plan_matvec(const gpu_target *target, const gpu_flat_product 
     }
     share_tiles(target, product, &plan);
     int64_t fixed = plan.sum_bytes + padding + FEWEST_STAGES * stage_bytes;
-    int64_t left_unit = product->rows * plan.unit_depth * element_bytes;
+    int64_t left_unit = product->rows * plan.unit_depth / GPU_VECTOR * vector_bytes;
     int64_t budget = fixed + plan.units * left_unit <= half ? half : whole;
     int64_t phases = gpu_ceiling(plan.units, gpu_most((budget - fixed) / left_unit, 1));
     plan.phase_units = gpu_ceiling(plan.units, phases);
@@ -144,12 +146,9 @@ bool gpu_suits_matvec(const gpu_lowering *lowering, const gpu_matvec_extras *ext
         !reads_weights(lowering, &product)) {
         return false;
     }
-    if (extras == NULL || extras->norm_scale == NULL) {
-        return true;
-    }
-    matvec_plan plan = plan_matvec(lowering->target, &product, extras->first != NULL);
-    return product.rows <= MOST_NORMALISED_ROWS && plan.phase_units == plan.units &&
-           plan.units * plan.unit_depth <= plan.warps * GPU_LANES * GPU_MATVEC_BATCH * GPU_VECTOR;
+    /* Before its norm, a row may not fit the f16 in which tensor cores take several. */
+    return extras == NULL || extras->norm_scale == NULL ||
+           product.rows <= (product.is_tiled ? 1 : MOST_NORMALISED_ROWS);
 }
 
 /* Memory would stand idle between two kernels. So a kernel lets the next start a little before its
@@ -159,8 +158,11 @@ static void plan_overlap(const gpu_flat_product *product, const matvec_plan *pla
     int64_t round_bytes =
         plan->warps * plan->unit_bytes * (product->is_tiled ? 1 : GPU_PLAIN_COLUMNS);
     bool aligned = product->is_tiled || !ty_dtype_is_quantised(product->weights);
-    arguments->ahead = aligned ? (int32_t)(AHEAD_BYTES / round_bytes) : 0;
-    arguments->lead = (int32_t)gpu_most(LEAD_BYTES / round_bytes, 1);
+    arguments->ahead =
+        aligned ? (int32_t)((plan->matrices > 1 ? PAIRED_BYTES : AHEAD_BYTES) / round_bytes) : 0;
+    arguments->later = aligned ? (int32_t)(LATER_BYTES / round_bytes) : 0;
+    arguments->pace =
+        (uint32_t)(plan->unit_bytes * (plan->matrices > 1 ? PAIRED_PACE : PACE) / 1024);
 }
 
 static void add_extras(const gpu_matvec_extras *extras, gpu_launch *launch) {
@@ -188,7 +190,8 @@ ty_status gpu_emit_matvec(gpu_lowering *lowering, const gpu_matvec_extras *extra
     matvec_plan plan =
         plan_matvec(lowering->target, &product, extras != NULL && extras->first != NULL);
     gpu_launch launch;
-    gpu_launch_init(&launch, product.is_tiled                         ? "ampere_matvec"
+    const char *tiled = product.rows == 1 ? "ampere_matvec_row" : "ampere_matvec_rows";
+    gpu_launch_init(&launch, product.is_tiled                         ? tiled
                              : ty_dtype_is_quantised(product.weights) ? "plain_matvec_blocks"
                                                                       : "plain_matvec_floats");
     launch.arguments.matvec = (gpu_matvec_arguments){
@@ -214,9 +217,18 @@ ty_status gpu_emit_matvec(gpu_lowering *lowering, const gpu_matvec_extras *extra
     uint32_t *constants = launch.kernel.constants;
     constants[GPU_TYPE_0] = left->dtype;
     constants[GPU_TYPE_1] = product.weights;
+    constants[GPU_TYPE_3] = (uint32_t)gpu_least(
+        gpu_ceiling(plan.phase_units * plan.unit_depth, plan.warps * GPU_LANES * GPU_VECTOR),
+        product.is_tiled ? GPU_MATVEC_BATCH : 2);
     constants[GPU_WIDTH] = (uint32_t)plan.unit_bytes;
     constants[GPU_KIND] = (uint32_t)(product.is_tiled ? plan.stages : product.rows);
     constants[GPU_VARIANT] = has_vectors(lowering) ? 0 : GPU_MATVEC_STRIDED;
+    const gpu_lowering *first = extras != NULL && extras->first != NULL ? extras->first : lowering;
+    if (!product.is_tiled && product.rows == 1 &&
+        (ty_node_input(lowering->node, RIGHT)->flags & ty_node_input(first->node, RIGHT)->flags &
+         TY_OPERAND_CONSTANT) != 0) {
+        constants[GPU_VARIANT] |= GPU_MATVEC_CONSTANT;
+    }
     if (extras != NULL) {
         add_extras(extras, &launch);
     }
@@ -226,5 +238,14 @@ ty_status gpu_emit_matvec(gpu_lowering *lowering, const gpu_matvec_extras *extra
     uint32_t order[GPU_VIEW_RANK];
     gpu_product_order(lowering, order);
     TY_TRY(gpu_attach_epilogue(lowering, &launch, order, 1, TY_F32));
+    gpu_take_turns(lowering->target, &launch);
     return gpu_emit(lowering, &launch);
+}
+
+void gpu_take_turns(const gpu_target *target, gpu_launch *launch) {
+    enum { LEAST_BYTES = 78 << 10 };
+    if (target->units == GPU_UNITS_HOPPER && launch->blocks <= target->processors) {
+        launch->blocks = target->processors;
+        launch->shared_bytes = (uint32_t)gpu_most(launch->shared_bytes, LEAST_BYTES);
+    }
 }

@@ -172,9 +172,9 @@ static void write_quarter(const unit_column pair[2], int64_t first, int64_t high
         words[eighth / 2] |= ((upper & 15) | (lower & 15) << 4) << (int)(eighth % 2 * 8);
         halves tops = upper >> 4 | (lower >> 4) << 4;
         if (high_bits == 1) {
-            words[4] |= tops << (int)(eighth % 4 + eighth / 4 * 8);
+            words[4] |= tops << (int)(eighth / 2 + eighth % 2 * 8);
         } else if (high_bits == 2) {
-            words[4 + eighth / 4] |= tops << (int)(eighth % 2 * 2 + eighth % 4 / 2 * 8);
+            words[4 + eighth / 4] |= tops << (int)(eighth % 4 / 2 * 2 + eighth % 2 * 8);
         }
     }
     put_lanes(low_plane, words, 4);

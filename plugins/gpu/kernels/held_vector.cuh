@@ -4,19 +4,25 @@
 
 #include "common.cuh"
 
+/* Only where kernels overlap do they need to leave each other room. */
+#ifndef SHARING_KERNEL
+#define SHARING_KERNEL KERNEL
+#endif
+
 struct held_vector {
     uint4 low, high; /* halves use only the first */
 
-    /* Zeros, unless it is `wanted`. */
+    /* Zeros, unless it is `wanted`. What is read Once is not worth keeping in the caches. */
+    template <bool Once = false>
     METHOD void fetch(uint64_t address, ty_dtype dtype, int64_t index, bool wanted) {
         address += index * (dtype == TY_F32 ? 4 : 2);
         low = {0, 0, 0, 0};
         high = {0, 0, 0, 0};
         if (wanted) {
-            low = *global<uint4>(address);
+            low = Once ? load_once(address) : *global<uint4>(address);
         }
         if (wanted && dtype == TY_F32) {
-            high = *global<uint4>(address + 16);
+            high = Once ? load_once(address + 16) : *global<uint4>(address + 16);
         }
     }
 

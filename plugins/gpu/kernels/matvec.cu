@@ -23,8 +23,8 @@ struct float_unit {
         UNROLL for (int item = 0; item < VECTORS; item++) {
             int32_t position =
                 ((unit * vectors() + item) * GPU_LANES + threadIdx.x % GPU_LANES) * GPU_VECTOR;
-            held[item].fetch(line, constant<GPU_TYPE_1>(), position,
-                             item < vectors() && position < depth);
+            held[item].fetch<true>(line, constant<GPU_TYPE_1>(), position,
+                                   item < vectors() && position < depth);
         }
     }
 
@@ -68,6 +68,7 @@ struct quantised_unit {
 /* GPU_KIND is the rows, and GPU_WIDTH the bytes of a column in a unit. */
 template <class Unit> struct plain_matvec : matvec_block<COLUMNS> {
     using matvec_block::matvec_block;
+    Unit units[COLUMNS] = {};
     float sums[GPU_MATVEC_ROWS][COLUMNS] = {};
 
     METHOD int32_t phase_vectors() const {
@@ -84,23 +85,25 @@ template <class Unit> struct plain_matvec : matvec_block<COLUMNS> {
                                         arguments.right_bytes;
     }
 
-    METHOD void prefetch() const {
-        int32_t index = threadIdx.x % GPU_LANES / COLUMNS;
+    METHOD void prefetch(int32_t begin, int32_t end) const {
+        int32_t index = begin + threadIdx.x % GPU_LANES / COLUMNS;
         int32_t listed = warp * int32_t(arguments.share.extent) + index;
         int32_t unit = split(listed, arguments.phase_units);
         bool whole = (unit + 1) * Unit::vectors() * GPU_LANES * GPU_VECTOR <= arguments.depth;
-        if (index < min(count, arguments.ahead) && whole) {
+        if (index < min(count, end) && whole) {
             prefetch_span(line_of(listed, threadIdx.x % COLUMNS) + unit * constant<GPU_WIDTH>(),
                           constant<GPU_WIDTH>());
         }
     }
 
-    METHOD void multiply(unit_cursor cursor, int32_t first_unit) {
-        Unit units[COLUMNS];
+    METHOD void read(unit_cursor cursor, int32_t first_unit) {
         UNROLL for (int column = 0; column < COLUMNS; column++) {
             units[column].read(line_of(cursor.tile, column), first_unit + cursor.unit,
                                arguments.depth);
         }
+    }
+
+    METHOD void multiply(unit_cursor cursor) {
         UNROLL for (int item = 0; item < VECTORS; item++) {
             int32_t place =
                 (cursor.unit * Unit::vectors() + item) * GPU_LANES + threadIdx.x % GPU_LANES;
@@ -140,11 +143,14 @@ template <class Unit> struct plain_matvec : matvec_block<COLUMNS> {
 
     METHOD void run() {
         int32_t phase_units = int32_t(arguments.phase_units.extent);
-        prefetch();
-        if (count <= arguments.lead) {
-            admit_next();
+        admit_next();
+        bool reads_early = matvec_is(GPU_MATVEC_CONSTANT);
+        if (reads_early && count > 0 && tile_of(first.tile) < arguments.tiles) {
+            read(first, 0);
         }
+        prefetch(1, arguments.ahead);
         await();
+        prefetch(max(1, arguments.ahead), arguments.later);
         NO_UNROLL for (int32_t unit = 0; unit < arguments.units; unit += phase_units) {
             if (unit > 0) {
                 __syncthreads();
@@ -152,17 +158,19 @@ template <class Unit> struct plain_matvec : matvec_block<COLUMNS> {
             stage(unit * Unit::vectors() * GPU_LANES * GPU_VECTOR, phase_vectors(),
                   [&](int32_t row, int32_t index, const vector<float> &values) {
                       const float *at = values.at;
-                      left_at(row, 0)[Unit::place_of(index)] = {at[0], at[1], at[2], at[3]};
-                      left_at(row, 1)[Unit::place_of(index)] = {at[4], at[5], at[6], at[7]};
+                      if (index < phase_vectors()) {
+                          left_at(row, 0)[Unit::place_of(index)] = {at[0], at[1], at[2], at[3]};
+                          left_at(row, 1)[Unit::place_of(index)] = {at[4], at[5], at[6], at[7]};
+                      }
                   });
             unit_cursor cursor = first;
             NO_UNROLL for (int32_t left = count; left > 0; left--) {
                 int32_t listed = cursor.tile;
-                if (left == arguments.lead && unit + phase_units >= arguments.units) {
-                    admit_next();
-                }
                 if (tile_of(listed) < arguments.tiles) {
-                    multiply(cursor, unit);
+                    if (!reads_early || unit > 0 || left < count) {
+                        read(cursor, unit);
+                    }
+                    multiply(cursor);
                 }
                 if (cursor.advance(arguments) || left == 1) {
                     flush(listed);
@@ -173,7 +181,7 @@ template <class Unit> struct plain_matvec : matvec_block<COLUMNS> {
     }
 };
 
-KERNEL(GPU_MATVEC_THREADS)
+SHARING_KERNEL(GPU_MATVEC_THREADS)
 plain_matvec_floats(ARGUMENTS(gpu_matvec_arguments) arguments, ARGUMENTS(gpu_program_words)) {
     plain_matvec<float_unit>(arguments).run();
 }

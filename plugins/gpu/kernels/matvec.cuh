@@ -3,7 +3,8 @@
    A block keeps the left factor in shared memory, as much of its depth as fits in one phase. The
    units of the block's tiles are one list, of which each warp takes an equal stretch. A warp leaves
    its sums for tile t in slot t + warp, which no other pair has, and they are added in a fixed
-   order. GPU_TYPE_0, 1 and 2 are the types of the left factor, the weights and the norm's scale. */
+   order. GPU_TYPE_0, 1 and 2 are the types of the left factor, the weights and the norm's scale,
+   and GPU_TYPE_3 is the vectors of the left factor that a thread loads together. */
 #ifndef TENSORYARD_GPU_MATVEC_CUH
 #define TENSORYARD_GPU_MATVEC_CUH
 
@@ -28,6 +29,7 @@ struct unit_cursor {
 };
 
 template <int Columns> struct matvec_block {
+    static constexpr int MOST_WARPS = GPU_MATVEC_THREADS / GPU_LANES;
     const gpu_matvec_arguments &arguments;
     int32_t first_tile;
     int32_t warp, count; /* of this warp's units in each phase */
@@ -41,7 +43,7 @@ template <int Columns> struct matvec_block {
         count = max(0, min(int32_t(arguments.share.extent),
                            listed_tiles() * int32_t(arguments.phase_units.extent) - first.tile));
         first.unit = split(first.tile, arguments.phase_units);
-        int32_t sums = (listed_tiles() + blockDim.x / GPU_LANES) * arguments.rows * Columns;
+        int32_t sums = int32_t(squares_of(arguments.rows) - slot(0));
         NO_UNROLL for (int32_t index = threadIdx.x; index < sums; index += blockDim.x) {
             slot(0)[index] = 0;
         }
@@ -49,6 +51,11 @@ template <int Columns> struct matvec_block {
             prefetch_span(arguments.norm_scale,
                           arguments.depth * (constant<GPU_TYPE_2>() == TY_F32 ? 4 : 2));
         }
+        __syncthreads();
+    }
+
+    static METHOD int batch() {
+        return constant<GPU_TYPE_3>();
     }
 
     METHOD int32_t listed_tiles() const {
@@ -90,30 +97,31 @@ template <int Columns> struct matvec_block {
         return values;
     }
 
-    METHOD float norm_factor(int32_t row, float squares) const {
-        __shared__ float partials[GPU_MATVEC_ROWS][GPU_MATVEC_THREADS / GPU_LANES];
-        uint32_t lane = threadIdx.x % GPU_LANES;
-        squares = team_sum(squares, GPU_LANES);
-        if (lane == 0) {
-            partials[row][warp] = squares;
+    /* Each warp's part of a row's sum of squares. The norm divides the sums at the end. */
+    METHOD float *squares_of(int32_t row) const {
+        return slot(listed_tiles() + blockDim.x / GPU_LANES) + row * MOST_WARPS;
+    }
+
+    METHOD float norm_factor(int32_t row) const {
+        float squares = 0;
+        UNROLL for (int owner = 0; owner < MOST_WARPS; owner++) {
+            squares += squares_of(row)[owner];
         }
-        __syncthreads();
-        squares = team_sum(lane < blockDim.x / GPU_LANES ? partials[row][lane] : 0, GPU_LANES);
         return rsqrtf(squares / float(arguments.depth) + arguments.epsilon);
     }
 
-    /* Hands `keep` each vector of a phase, with zeros past the depth. A row that is normalised is a
-       single batch. */
+    /* Hands `keep` each vector of a phase, with zeros past the depth. Whole warps call it, so the
+       index may be past the last. */
     template <class Keeper> METHOD void stage(int32_t begin, int32_t vectors, Keeper keep) const {
         NO_UNROLL for (int32_t row = 0; row < arguments.rows; row++) {
-            NO_UNROLL for (int32_t base = 0; base < vectors;
-                           base += GPU_MATVEC_BATCH * blockDim.x) {
-                vector<float> values[GPU_MATVEC_BATCH];
+            float squares = 0;
+            NO_UNROLL for (int32_t base = warp * GPU_LANES; base < vectors;
+                           base += batch() * blockDim.x) {
+                vector<float> values[GPU_MATVEC_BATCH] = {};
                 auto index_of = [&](int item) {
-                    return int32_t(base + item * blockDim.x + threadIdx.x);
+                    return int32_t(base + item * blockDim.x + threadIdx.x % GPU_LANES);
                 };
-                float squares = 0;
-                UNROLL for (int item = 0; item < GPU_MATVEC_BATCH; item++) {
+                UNROLL for (int item = 0; item < GPU_MATVEC_BATCH && item < batch(); item++) {
                     int32_t position = begin + index_of(item) * GPU_VECTOR;
                     bool wanted = index_of(item) < vectors && position < arguments.depth;
                     values[item] = read_left(row, position, wanted);
@@ -126,14 +134,14 @@ template <int Columns> struct matvec_block {
                         }
                     }
                 }
-                float factor = matvec_is(GPU_MATVEC_NORMALISED) ? norm_factor(row, squares) : 1;
-                UNROLL for (int item = 0; item < GPU_MATVEC_BATCH; item++) {
-                    UNROLL for (float &value : values[item].at) {
-                        value *= factor;
-                    }
-                    if (index_of(item) < vectors) {
-                        keep(row, index_of(item), values[item]);
-                    }
+                UNROLL for (int item = 0; item < GPU_MATVEC_BATCH && item < batch(); item++) {
+                    keep(row, index_of(item), values[item]);
+                }
+            }
+            if (matvec_is(GPU_MATVEC_NORMALISED)) {
+                squares = team_sum(squares, GPU_LANES);
+                if (threadIdx.x % GPU_LANES == 0) {
+                    squares_of(row)[warp] += squares;
                 }
             }
         }
@@ -180,13 +188,15 @@ template <int Columns> struct matvec_block {
             int32_t row;
             int32_t within;
             bool valid = find_output(index, row, within);
-            float result = total(within / Columns, row, within % Columns);
+            float factor = matvec_is(GPU_MATVEC_NORMALISED) ? norm_factor(row) : 1;
+            float result = factor * total(within / Columns, row, within % Columns);
             if (matvec_is(GPU_MATVEC_PAIRED)) {
                 if (valid) {
                     global<float>(arguments.first_output)[row * arguments.first_output_row +
                                                           first_tile * Columns + within] = result;
                 }
-                result = total(arguments.block_tiles + within / Columns, row, within % Columns);
+                result =
+                    factor * total(arguments.block_tiles + within / Columns, row, within % Columns);
             }
             if (matvec_is(GPU_MATVEC_PAIRED) || index >= int32_t(blockDim.x)) {
                 load_epilogue(index);

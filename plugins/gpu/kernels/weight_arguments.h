@@ -14,7 +14,8 @@ enum {
     GPU_TILE_COLUMNS = 16,    /* in a tile of packed weights */
     GPU_QUANTISED_COLUMNS = 128,
     GPU_DECODE_THREADS = 256,
-    GPU_DECODE_HEADS = 4
+    GPU_DECODE_HEADS = 4, /* in a block, at most */
+    GPU_TENSOR_DECODE_HEADS = 8
 };
 
 /* Expands lines of blocks. With GPU_TYPE_1, each line is picked by an index. */
@@ -27,7 +28,12 @@ typedef struct gpu_expand_arguments {
     gpu_space lines; /* target, indices, source; the source's strides are in 16-bit words */
 } gpu_expand_arguments;
 
-enum { GPU_MATVEC_STRIDED = 1, GPU_MATVEC_PAIRED = 2, GPU_MATVEC_NORMALISED = 4 };
+enum {
+    GPU_MATVEC_STRIDED = 1,
+    GPU_MATVEC_PAIRED = 2,
+    GPU_MATVEC_NORMALISED = 4,
+    GPU_MATVEC_CONSTANT = 8
+};
 
 /* A product of up to GPU_MATVEC_ROWS rows. The weights are cut into tiles of columns, and tiles
    into units of depth. A block takes `block_tiles` of each matrix, `phase_units` deep at a time. */
@@ -44,7 +50,8 @@ typedef struct gpu_matvec_arguments {
     int32_t tiles, units, block_tiles;
     int32_t left_offset, sums_offset; /* in shared memory */
     int32_t ahead;                    /* a warp asks the cache for this many units as it starts */
-    int32_t lead; /* the next kernel may start when a warp has this many units left */
+    int32_t later;                    /* and for up to this many once the kernel before has ended */
+    uint32_t pace; /* cycles between the units that a block asks for as it starts */
     float epsilon;
 } gpu_matvec_arguments;
 
@@ -74,6 +81,7 @@ typedef struct gpu_decode_arguments {
     uint64_t partials; /* f32 [batch][query][head][split][value_size + 2] */
     gpu_count keys, position;
     gpu_divider splits, head_sets, queries, group_heads;
+    uint32_t blocks; /* that have work */
     int32_t heads, key_size, value_size, pairs;
     int32_t diagonal; /* query i sees the keys up to i + diagonal + keys */
     float scale;

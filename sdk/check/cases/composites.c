@@ -123,7 +123,7 @@ static void attention_case(ty_case *built, ty_dtype dtype, ty_dtype cached, atte
     attention->causal = spec.causal;
     attention->causal_offset = spec.offset;
     if (IS_DYNAMIC(spec.keys)) {
-        ty_case_scalar(built, 0, 3, spec.keys % UP_TO(0, 0) - 7);
+        ty_case_scalar(built, 0, spec.queries == 1 ? 1 : 3, spec.keys % UP_TO(0, 0) - 7);
         ty_case_scalar(built, 1, 1, 67);
     }
     ty_case_input(built, dtype, SHAPE(spec.batch, spec.heads, spec.queries, spec.depth),

@@ -135,11 +135,11 @@ static void gated_case(ty_case *built, ty_dtype weights, int64_t rows, bool crow
 
 /* Rotates the first `turned` elements of queries and keys, then works as decode_case. */
 static void rotated_decode_case(ty_case *built, int64_t queries, int64_t turned, bool interleaved) {
-    enum { GROUPS = 2, HEADS = 6, SIZE = 64, CAPACITY = 400 };
+    enum { GROUPS = 2, HEADS = 6, SIZE = 64, CAPACITY = 720 };
     ty_draft *draft = ty_case_begin(built, TY_OP_ROTARY, "partition rotated decode%s",
                                     interleaved ? " interleaved" : "");
-    ty_case_scalar(built, 0, 5, 380);
-    ty_case_scalar(built, 1, 5 + queries, 380 + queries);
+    ty_case_scalar(built, 0, 5, 701);
+    ty_case_scalar(built, 1, 5 + queries, 701 + queries);
     draft->node.attributes.rotary.interleaved = interleaved;
     ty_case_input(built, TY_F32, SHAPE(2, HEADS, queries, SIZE), DENSE);
     ty_operand angles[2];

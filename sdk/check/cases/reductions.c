@@ -87,6 +87,18 @@ static void begin_along(ty_case *built, ty_op op, ty_along_attributes along, ty_
     }
 }
 
+/* As long as a vocabulary, with many ties. */
+static void long_arg_reduce_cases(ty_case *built) {
+    const lane_spec specs[] = {{SHAPE(1, 50257), 1, DENSE}, {SHAPE(17001, 3), 0, SLICED}};
+    for (uint32_t i = 0; i < 4; i++) {
+        ty_along_attributes along = {0, i % 2 == 0 ? TY_COMBINE_MAX : TY_COMBINE_MIN,
+                                     i % 3 == 0 ? 0 : TY_ALONG_REVERSE};
+        begin_along(built, TY_OP_ARG_REDUCE, along, i == 2 ? TY_F16 : TY_F32, &specs[i / 2]);
+        built->tensors[0].fill = i == 3 ? TY_FILL_EXTREMES : TY_FILL_QUARTERS;
+        ty_case_end(built, 0, DENSE);
+    }
+}
+
 static void along_cases(ty_case *built) {
     const lane_spec specs[] = {
         {SHAPE(5, 37), 1, DENSE},
@@ -147,5 +159,6 @@ static void fft_cases(ty_case *built) {
 void ty_reduction_cases(ty_case *built) {
     reduce_cases(built);
     along_cases(built);
+    long_arg_reduce_cases(built);
     fft_cases(built);
 }

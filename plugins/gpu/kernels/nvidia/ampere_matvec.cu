@@ -1,48 +1,35 @@
 /* Kernels that read packed quantised weights, for compute capability 8.0 and later. */
 #include "../matvec.cuh"
-#include "weight_tiles.cuh"
+#include "digit_product.cuh"
 
-/* The matrix-vector product of matvec.cuh by mma.sync, with the weights as its left operand, so
-   that eight rows cost no more arithmetic than one. Packed weights are constants: the ring fills
-   while the kernel before still runs. */
-struct tile_matvec : matvec_block<GPU_TILE_COLUMNS> {
-    using matvec_block::matvec_block;
+/* Rows times packed weights in f16. The weights are mma.sync's left operand, so eight rows cost no
+   more arithmetic than one. */
+struct half_product {
+    uint32_t *memory;
+    int32_t rows, vectors;
     float sums[2][4] = {};
 
-    METHOD int32_t phase_vectors() const {
-        return int32_t(arguments.phase_units.extent) * unit_quarters() * 8;
+    METHOD half_product(unsigned char *memory, int32_t rows, int32_t vectors)
+        : memory(reinterpret_cast<uint32_t *>(memory)), rows(rows), vectors(vectors) {
     }
 
     /* A row is four planes: plane p has pair p of each vector, which is what lanes p mod 4 need. */
     METHOD uint32_t *plane(int32_t row, int pair) const {
-        return reinterpret_cast<uint32_t *>(shared_memory + arguments.left_offset) +
-               (row * 4 + pair) * (phase_vectors() + 4);
+        return memory + (row * 4 + pair) * (vectors + 4);
     }
 
-    /* The units of a tile from `first_unit` on. The last block may list tiles that have none. */
-    METHOD int32_t units_left(int32_t listed, int32_t first_unit) const {
-        return tile_of(listed) < arguments.tiles ? arguments.units - first_unit : 0;
-    }
-
-    METHOD uint64_t address_of(unit_cursor cursor, int32_t first_unit) const {
-        return weights_of(cursor.tile) + uint64_t(uint32_t(tile_of(cursor.tile) * arguments.units +
-                                                           first_unit + cursor.unit)) *
-                                             unit_ring::unit_bytes();
-    }
-
-    METHOD void prefetch() const {
-        int32_t index = unit_ring::stages() + threadIdx.x % GPU_LANES;
-        unit_cursor cursor = {warp * int32_t(arguments.share.extent) + index, 0};
-        cursor.unit = split(cursor.tile, arguments.phase_units);
-        if (index < min(count, arguments.ahead) && cursor.unit < units_left(cursor.tile, 0)) {
-            prefetch_span(address_of(cursor, 0), unit_ring::unit_bytes());
+    METHOD void keep(int32_t row, int32_t index, const vector<float> &values) const {
+        UNROLL for (int pair = 0; pair < 4 && index < vectors; pair++) {
+            asm("cvt.rn.f16x2.f32 %0, %1, %2;"
+                : "=r"(plane(row, pair)[index])
+                : "f"(values.at[2 * pair + 1]), "f"(values.at[2 * pair]));
         }
     }
 
     METHOD void multiply(const weight_unit &unit, int32_t within) {
         int lane = threadIdx.x % GPU_LANES;
         const uint4 *left =
-            reinterpret_cast<const uint4 *>(plane(min(lane / 4, arguments.rows - 1), lane % 4)) +
+            reinterpret_cast<const uint4 *>(plane(min(lane / 4, rows - 1), lane % 4)) +
             within * unit_quarters() * 2;
         UNROLL for (int quarter = 0; quarter < MOST_QUARTERS; quarter++) {
             if (quarter < unit_quarters()) {
@@ -66,24 +53,60 @@ struct tile_matvec : matvec_block<GPU_TILE_COLUMNS> {
               "r"(high));
     }
 
-    METHOD void flush(int32_t listed) {
+    METHOD void flush(float *slot) {
         int lane = threadIdx.x % GPU_LANES;
         UNROLL for (int item = 0; item < 4; item++) {
             int row = lane % 4 * 2 + item % 2;
-            if (row < arguments.rows) {
-                slot(listed + warp)[row * GPU_TILE_COLUMNS + lane / 4 + item / 2 * 8] +=
+            if (row < rows) {
+                slot[row * GPU_TILE_COLUMNS + lane / 4 + item / 2 * 8] +=
                     sums[0][item] + sums[1][item];
             }
             sums[0][item] = 0;
             sums[1][item] = 0;
         }
     }
+};
+
+/* The matrix-vector product of matvec.cuh. Packed weights are constants, so the ring fills while
+   the kernel before still runs. */
+template <class Product> struct tile_matvec : matvec_block<GPU_TILE_COLUMNS> {
+    using matvec_block::matvec_block;
+
+    /* The units of a tile from `first_unit` on. The last block may list tiles that have none. */
+    METHOD int32_t units_left(int32_t listed, int32_t first_unit) const {
+        return tile_of(listed) < arguments.tiles ? arguments.units - first_unit : 0;
+    }
+
+    METHOD uint64_t address_of(unit_cursor cursor, int32_t first_unit) const {
+        return weights_of(cursor.tile) + uint64_t(uint32_t(tile_of(cursor.tile) * arguments.units +
+                                                           first_unit + cursor.unit)) *
+                                             unit_ring::unit_bytes();
+    }
+
+    METHOD void prefetch(int32_t begin, int32_t end) const {
+        int32_t index = begin + threadIdx.x % GPU_LANES;
+        unit_cursor cursor = {warp * int32_t(arguments.share.extent) + index, 0};
+        cursor.unit = split(cursor.tile, arguments.phase_units);
+        if (index < min(count, end) && cursor.unit < units_left(cursor.tile, 0)) {
+            prefetch_span(address_of(cursor, 0), unit_ring::unit_bytes());
+        }
+    }
+
+    METHOD void await_turn(uint32_t began, int32_t index) const {
+        uint32_t due = (index * (blockDim.x / GPU_LANES) + warp) * arguments.pace;
+        while (uint32_t(clock()) - began < due) {
+            __nanosleep(64);
+        }
+    }
 
     METHOD void run() {
         int32_t phase_units = int32_t(arguments.phase_units.extent);
+        int32_t vectors = phase_units * unit_quarters() * (GPU_TENSOR_DEPTH / GPU_VECTOR);
+        Product product(shared_memory + arguments.left_offset, arguments.rows, vectors);
         unit_ring ring(0, warp);
+        admit_next();
+        uint32_t began = uint32_t(clock());
         NO_UNROLL for (int32_t unit = 0; unit < arguments.units; unit += phase_units) {
-            bool is_last = unit + phase_units >= arguments.units;
             unit_cursor fetched = first;
             uint64_t source = address_of(first, unit) + ring.own;
             int32_t fetchable = units_left(first.tile, unit);
@@ -97,37 +120,35 @@ struct tile_matvec : matvec_block<GPU_TILE_COLUMNS> {
                 }
             };
             NO_UNROLL for (int32_t index = 0; index < ring.stages(); index++) {
+                if (unit == 0 && index < count) {
+                    await_turn(began, index);
+                }
                 fetch(index < count);
             }
-            if (is_last && count <= arguments.lead) {
-                admit_next();
-            }
             if (unit == 0) {
-                prefetch();
+                NO_UNROLL for (int32_t index = ring.stages(); index < min(count, arguments.ahead);
+                               index++) {
+                    await_turn(began, index);
+                    prefetch(index, index + 1);
+                }
                 await();
+                prefetch(max(ring.stages(), arguments.ahead), arguments.later);
             } else {
                 __syncthreads();
             }
-            stage(unit * unit_quarters() * GPU_TENSOR_DEPTH, phase_vectors(),
+            stage(unit * unit_quarters() * GPU_TENSOR_DEPTH, vectors,
                   [&](int32_t row, int32_t index, const vector<float> &values) {
-                      UNROLL for (int pair = 0; pair < 4; pair++) {
-                          asm("cvt.rn.f16x2.f32 %0, %1, %2;"
-                              : "=r"(plane(row, pair)[index])
-                              : "f"(values.at[2 * pair + 1]), "f"(values.at[2 * pair]));
-                      }
+                      product.keep(row, index, values);
                   });
             unit_cursor cursor = first;
             NO_UNROLL for (int32_t left = count; left > 0; left--) {
                 int32_t listed = cursor.tile;
-                if (is_last && left == arguments.lead) {
-                    admit_next();
-                }
                 if (cursor.unit < usable) {
-                    multiply(ring.take(), cursor.unit);
+                    product.multiply(ring.take(), cursor.unit);
                 }
                 fetch(left > ring.stages());
                 if (cursor.advance(arguments) || left == 1) {
-                    flush(listed);
+                    product.flush(slot(listed + warp));
                     usable = units_left(cursor.tile, unit);
                 }
             }
@@ -136,12 +157,14 @@ struct tile_matvec : matvec_block<GPU_TILE_COLUMNS> {
     }
 };
 
-extern "C" __global__ __launch_bounds__(GPU_MATVEC_THREADS,
-                                        2) void ampere_matvec(ARGUMENTS(gpu_matvec_arguments)
-                                                                  arguments,
-                                                              ARGUMENTS(gpu_program_words)) {
-    tile_matvec(arguments).run();
-}
+#define TILE_MATVEC(name, product)                                                                 \
+    SHARING_KERNEL(GPU_MATVEC_THREADS)                                                             \
+    name(ARGUMENTS(gpu_matvec_arguments) arguments, ARGUMENTS(gpu_program_words)) {                \
+        tile_matvec<product>(arguments).run();                                                     \
+    }
+
+TILE_MATVEC(ampere_matvec_rows, half_product)
+TILE_MATVEC(ampere_matvec_row, digit_product)
 
 /* Writes f16 [columns][depth], a unit in each warp. Bound by memory. */
 KERNEL(GPU_BLOCK) expand_tiles(ARGUMENTS(gpu_expand_arguments) arguments) {

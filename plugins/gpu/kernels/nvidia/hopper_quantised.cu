@@ -182,8 +182,9 @@ template <int Rows> struct quantised_product {
 };
 
 #define QUANTISED_PRODUCT(rows)                                                                    \
-    extern "C" __global__ __launch_bounds__(THREADS, 2) void hopper_quantised_##rows(              \
-        ARGUMENTS(gpu_quantised_arguments) arguments, ARGUMENTS(gpu_program_words)) {              \
+    SHARING_KERNEL(THREADS)                                                                        \
+    hopper_quantised_##rows(ARGUMENTS(gpu_quantised_arguments) arguments,                          \
+                            ARGUMENTS(gpu_program_words)) {                                        \
         quantised_product<rows>(arguments).run();                                                  \
     }
 

@@ -10,6 +10,8 @@
 #define DEVICE static __device__ __forceinline__
 #define METHOD __device__ __forceinline__
 #define KERNEL(threads) extern "C" __global__ __launch_bounds__(threads) void
+/* A kernel that leaves half of a processor's registers to the next one. */
+#define SHARING_KERNEL(threads) extern "C" __global__ __launch_bounds__(threads, 2) void
 #define ARGUMENTS(type) const __grid_constant__ type
 
 extern __shared__ __align__(1024) unsigned char shared_memory[];
@@ -43,6 +45,11 @@ DEVICE void admit_next() {
 /* Asks the cache for whole, aligned units of 16 bytes. It may come before the wait. */
 DEVICE void prefetch_span(uint64_t address, uint32_t bytes) {
     asm volatile("$$hopper cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(address), "r"(bytes));
+}
+
+/* Reads 16 bytes that the caches need not keep. */
+DEVICE uint4 load_once(uint64_t address) {
+    return __ldcs(global<uint4>(address));
 }
 
 /* A placeholder must name its group by a literal, which `group` becomes once loops are unrolled. */

@@ -70,7 +70,7 @@ struct weight_unit {
     uint32_t fields[9] = {};
 
     METHOD explicit weight_unit(const unsigned char *bytes) : bytes(bytes) {
-        const unsigned char *scales = high_plane() + unit_quarters() * high_bits() * 128;
+        const unsigned char *scales = scale_plane();
         uint32_t pair = threadIdx.x % GPU_LANES / 4;
         read_words(fields, scales + pair * 16);
         if (unit_quarters() == 4 || weights_are(TY_Q5_1)) {
@@ -102,6 +102,10 @@ struct weight_unit {
 
     METHOD const unsigned char *high_plane() const {
         return bytes + unit_quarters() * 512;
+    }
+
+    METHOD const unsigned char *scale_plane() const {
+        return high_plane() + unit_quarters() * high_bits() * 128;
     }
 
     /* Of Q4_K and Q5_K: the scales' factors, then the minima's. */
@@ -136,6 +140,20 @@ struct weight_unit {
                                     : fields[4 + step / 2 % 4];
     }
 
+    /* Where the high bits of a step's first column start. The second's are 4 places up. */
+    static METHOD uint32_t high_word(const uint32_t (&high)[4], int step) {
+        return high_bits() == 1 ? high[0] : high[step / 2];
+    }
+
+    static METHOD int high_place(int step) {
+        return high_bits() == 1 ? step : step % 2 * 2;
+    }
+
+    /* Brings the bit at `position` to position 4. */
+    static METHOD uint32_t moved(uint32_t word, int position) {
+        return position < 4 ? word << (4 - position) : word >> (position - 4);
+    }
+
     /* The whole numbers of an eighth of a quarter, for both columns. */
     static METHOD void read_codes(const uint32_t (&low)[4], const uint32_t (&high)[4], int eighth,
                                   uint32_t (&codes)[2]) {
@@ -145,14 +163,10 @@ struct weight_unit {
             codes[1] = byte_of(word, 1);
             return;
         }
-        auto moved = [](uint32_t word, int position) {
-            return position < 4 ? word << (4 - position) : word >> (position - 4);
-        };
         uint32_t rests[] = {PAIR_1024, PAIR_64};
         if (high_bits() != 0) {
-            uint32_t tops = high_bits() == 1
-                                ? moved(high[0], eighth % 4 + eighth / 4 * 8)
-                                : moved(high[eighth / 4], eighth % 2 * 2 + eighth % 4 / 2 * 8);
+            uint32_t tops =
+                moved(high_word(high, eighth / 2), high_place(eighth / 2) + eighth % 2 * 8);
             uint32_t mask = high_bits() == 1 ? 0x10 : 0x30;
             rests[0] = insert_bits(tops, mask, PAIR_1024);
             rests[1] = insert_bits(tops, mask << 4, PAIR_64);
@@ -163,10 +177,8 @@ struct weight_unit {
         codes[1] = pair_subtract(insert_bits(nibbles, 0xf0, rests[1]), PAIR_64 + middle * 16);
     }
 
-    METHOD void expand(int quarter, uint32_t (&weights)[QUARTER_STEPS][4]) const {
+    METHOD void read_quarter(int quarter, uint32_t (&low)[4], uint32_t (&high)[4]) const {
         uint32_t place = quarter * GPU_LANES + threadIdx.x % GPU_LANES;
-        uint32_t low[4];
-        uint32_t high[4] = {};
         read_words(low, bytes + place * 16);
         if (high_bits() == 4) {
             read_words(high, high_plane() + place * 16);
@@ -177,6 +189,12 @@ struct weight_unit {
         } else if (high_bits() == 1) {
             high[0] = reinterpret_cast<const uint32_t *>(high_plane())[place];
         }
+    }
+
+    METHOD void expand(int quarter, uint32_t (&weights)[QUARTER_STEPS][4]) const {
+        uint32_t low[4];
+        uint32_t high[4] = {};
+        read_quarter(quarter, low, high);
         UNROLL for (int step = 0; step < QUARTER_STEPS; step++) {
             uint32_t scale = scale_at(quarter * QUARTER_STEPS + step);
             uint32_t minimum = minimum_at(quarter * QUARTER_STEPS + step);
