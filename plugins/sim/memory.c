@@ -67,8 +67,10 @@ static ty_status add_buffer(ty_device *device, uint64_t bytes, sim_buffer **out_
     TY_TRY(check_allocation(device, bytes, error));
     ty_plugin *plugin = device->plugin;
     sim_buffer *buffer = make_room_in_table(plugin) ? malloc(sizeof *buffer) : NULL;
-    char *data = buffer != NULL ? malloc(bytes != 0 ? (size_t)bytes : 1) : NULL;
-    if (data == NULL) {
+    size_t alignment = (size_t)device->settings.description.alignment;
+    void *data = NULL;
+    if (buffer == NULL || posix_memalign(&data, alignment > sizeof data ? alignment : sizeof data,
+                                         bytes != 0 ? (size_t)bytes : 1) != 0) {
         free(buffer);
         return ty_fail(error, TY_OUT_OF_MEMORY, "out of host memory to simulate a buffer of %s",
                        ty_bytes_text(bytes).text);

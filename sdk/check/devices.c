@@ -256,5 +256,8 @@ const contract device_contracts[] = {
     {"contract timestamps", check_timestamps},
     {"contract pinning", check_pinning},
     {"contract peers", check_peers},
+    {"contract exchanges", check_exchange},
+    {"contract interop", check_interop},
+    {"contract vendor ops", check_vendor_ops},
     {NULL, NULL},
 };

@@ -1,8 +1,10 @@
-/* The contracts of the optional extensions. Packing is checked with every case that asks for it. */
+/* The contracts of one device's extensions. Packing is checked with every case that asks for it. */
 #include "rig.h"
 
 #include <inttypes.h>
 #include <string.h>
+#include <tensoryard/interop.h>
+#include <tensoryard/op_rules.h>
 #include <tensoryard/system.h>
 
 enum { BYTES = 1 << 18 };
@@ -95,48 +97,51 @@ bool check_pinning(subject *tested, finding *found) {
     return rig_close(&self);
 }
 
-/* Uploads to the peer, and after a wait copies from there to the device under test. */
-static void copy_from_peer(subject *tested, subject *peer, const ty_peer_extension *extension,
-                           finding *found) {
-    rig source;
-    rig target = {.tested = tested, .found = found};
-    if (rig_open(&source, peer, found, REQUIRE_EXTENSIONS, 1, BYTES) &&
-        rig_open(&target, tested, found, REQUIRE_EXTENSIONS, 1, BYTES) &&
-        rig_copy(&source, 0, TY_COPY_TO_DEVICE, 0, 0, BYTES) &&
-        rig_call(
-            &target, "stream_wait for a peer",
-            tested->api->stream_wait(target.streams[0], source.streams[0], 1, &target.error))) {
-        rig_call(&target, "a peer copy",
-                 extension->copy(target.streams[0], &(ty_address){target.buffer, 5}, peer->device,
-                                 &(ty_address){source.buffer, 3}, BYTES - 5, &target.tickets[0],
-                                 &target.error));
+/* The second half of a buffer, borrowed back by its address, must be the same memory. Streams are
+   not checked, since only the native API could make one. */
+bool check_interop(subject *tested, finding *found) {
+    ty_interop_extension interop;
+    int32_t ordinal = 0;
+    if (!ty_hosted_extension(tested->hosted, TY_EXTENSION_INTEROP, &interop, sizeof interop) ||
+        interop.identify(tested->hosted->plugin, tested->index, &ordinal) == 0) {
+        return finding_unsupported(found, "the device shares nothing with its native API");
     }
-    rig_copy(&target, 0, TY_COPY_TO_HOST, 0, 5, BYTES - 5);
-    rig_sync(&target, 0);
-    rig_sync(&source, 0);
-    rig_expect(&target, 0, 3, BYTES - 5, "a peer copy");
-    rig_close(&target);
-    rig_close(&source);
+    rig self;
+    if (!rig_open(&self, tested, found, REQUIRE_EXTENSIONS, 1, (uint64_t)2 * BYTES)) {
+        return rig_close(&self);
+    }
+    ty_buffer *own = self.buffer;
+    ty_buffer *borrowed = NULL;
+    uint64_t address = interop.address(tested->device, own) + BYTES;
+    if (rig_call(&self, "borrow",
+                 interop.borrow(tested->device, address, BYTES, &borrowed, &self.error))) {
+        self.buffer = borrowed;
+        rig_copy(&self, 0, TY_COPY_TO_DEVICE, 0, 0, BYTES);
+        rig_sync(&self, 0);
+        self.buffer = own;
+    }
+    if (rig_good(&self)) {
+        interop.let_go(tested->device, borrowed);
+    }
+    rig_copy(&self, 0, TY_COPY_TO_HOST, 0, BYTES, BYTES);
+    rig_sync(&self, 0);
+    rig_expect(&self, 0, 0, BYTES, "what was written to borrowed memory");
+    return rig_close(&self);
 }
 
-bool check_peers(subject *tested, finding *found) {
-    const ty_hosted *hosted = tested->hosted;
-    ty_peer_extension extension;
-    subject peer = {.hosted = hosted, .api = tested->api, .index = tested->index == 0};
-    if (!ty_hosted_extension(hosted, TY_EXTENSION_PEER, &extension, sizeof extension) ||
-        hosted->device_count < 2 ||
-        extension.bandwidth(hosted->plugin, peer.index, tested->index) == 0) {
-        return finding_unsupported(found, "the device has no peer");
+bool check_vendor_ops(subject *tested, finding *found) {
+    ty_vendor_ops_extension table;
+    if (!ty_hosted_extension(tested->hosted, TY_EXTENSION_VENDOR_OPS, &table, sizeof table)) {
+        return finding_unsupported(found, "it defines no op");
     }
-    ty_error error = {0};
-    if (!finding_call(found, REQUIRE_ACCEPTING, "open",
-                      hosted->api.open(hosted->plugin, peer.index, &peer.device, &error), &error)) {
-        return false;
+    for (uint32_t i = 0; i < table.op_count; i++) {
+        ty_vendor_op op;
+        ty_error error;
+        ty_struct_copy(&op, sizeof op, (const char *)table.ops + (size_t)i * table.op_stride);
+        if (ty_vendor_op_check(&op, tested->hosted->api.name, &error) != TY_OK) {
+            return finding_fail(found, REQUIRE_EXTENSIONS, "its op number %u: %s", i,
+                                error.message);
+        }
     }
-    copy_from_peer(tested, &peer, &extension, found);
-    tested->spoiled |= peer.spoiled;
-    if (!tested->spoiled) {
-        tested->api->close(peer.device);
-    }
-    return found->verdict == NOT_RUN;
+    return true;
 }

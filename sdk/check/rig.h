@@ -43,5 +43,8 @@ bool check_counters(subject *tested, finding *found);
 bool check_timestamps(subject *tested, finding *found);
 bool check_pinning(subject *tested, finding *found);
 bool check_peers(subject *tested, finding *found);
+bool check_exchange(subject *tested, finding *found);
+bool check_interop(subject *tested, finding *found);
+bool check_vendor_ops(subject *tested, finding *found);
 
 #endif

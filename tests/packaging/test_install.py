@@ -3,31 +3,15 @@
 import os
 import re
 import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
+from shell import run
 
 SOURCE = Path(os.environ["TENSORYARD_SOURCE"])
 BUILD = Path(os.environ["TENSORYARD_BIN"]).parent
 HELLO = SOURCE / "examples" / "hello"
 WARNINGS = ["-Wall", "-Wextra", "-pedantic-errors", "-Werror"]
-
-
-def run(*command, **options):
-    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
-
-
-@pytest.fixture(scope="module")
-def prefix(tmp_path_factory):
-    """Staged under DESTDIR, and then moved."""
-    folder = tmp_path_factory.mktemp("install")
-    for component in ("library", "development", "tools", "cpu"):
-        install = ["cmake", "--install", BUILD, "--prefix", "/first", "--component", component]
-        run(*install, env={**os.environ, "DESTDIR": str(folder)})
-    return (folder / "first").rename(folder / "moved")
 
 
 def library_folder(prefix):

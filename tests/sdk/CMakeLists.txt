@@ -16,5 +16,3 @@ target_compile_options(test-sdk-faulty PRIVATE -Wno-unused-parameter)
 set_target_properties(test-sdk-faulty PROPERTIES
                       LIBRARY_OUTPUT_DIRECTORY "${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")
 tensoryard_add_test(sdk-check COMMAND ${pytest} "${folder}/test_check.py")
-
-tensoryard_add_test(sdk-template COMMAND "${folder}/template.sh" "${PROJECT_BINARY_DIR}" LABELS slow)

@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <tensoryard/interop.h>
 #include <tensoryard/op_rules.h>
 #include <tensoryard/plugin_kit.h>
 #include <unistd.h>
@@ -232,10 +233,31 @@ static uint32_t read_counters(ty_device *device, ty_counter *counters, uint32_t 
     return 1;
 }
 
+static uint32_t identify(ty_plugin *plugin, uint32_t device, int32_t *out_ordinal) {
+    return 1;
+}
+
+static ty_status borrow_elsewhere(ty_device *device, uint64_t address, uint64_t bytes,
+                                  ty_buffer **out_buffer, ty_error *error) {
+    return ty_host_memory_allocate(device, bytes, out_buffer, error);
+}
+
+static uint64_t address_of(ty_device *device, ty_buffer *buffer) {
+    return (uintptr_t)buffer;
+}
+
 static const void *extension(ty_plugin *plugin, const char *name, uint32_t version) {
     static const ty_counters_extension counters = {sizeof counters, 0, read_counters};
-    bool wanted = strcmp(name, TY_EXTENSION_COUNTERS) == 0 && version == 1;
-    return wanted && has("idle_counters") ? &counters : NULL;
+    static const ty_interop_extension interop = {
+        sizeof interop, .identify = identify, .borrow = borrow_elsewhere,
+        .let_go = ty_host_memory_release, .address = address_of};
+    static const ty_vendor_op op = {sizeof op, .name = "faulty.Shapeless", .output_count = 1};
+    static const ty_vendor_ops_extension ops = {sizeof ops, 1, sizeof op, 0, &op};
+    const ty_offered_extension offered[] = {
+        {TY_EXTENSION_COUNTERS, has("idle_counters") ? &counters : NULL},
+        {TY_EXTENSION_INTEROP, has("borrows_a_copy") ? &interop : NULL},
+        {TY_EXTENSION_VENDOR_OPS, has("op_without_rules") ? &ops : NULL}};
+    return ty_find_extension(offered, TY_COUNT(offered), name, version);
 }
 
 const ty_plugin_api *ty_plugin_entry(uint32_t lowest_version, uint32_t highest_version) {

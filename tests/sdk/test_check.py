@@ -66,6 +66,8 @@ def test_a_node_rejected_by_prepare_is_unsupported():
         ("silent_error", "contract errors", 13),
         ("ignores_strides", "contract longer structs", 14),
         ("idle_counters", "contract counters", 15),
+        ("borrows_a_copy", "contract interop", 15),
+        ("op_without_rules", "contract vendor ops", 15),
         ("prints", "matmul f32[33,65]", 16),
         ("takes_signal", "contract copies", 16),
         ("crash_on_load", "contract entry", 16),
@@ -140,3 +142,12 @@ def test_every_check_has_a_name_of_its_own():
     names = check("--list").stdout.splitlines()
     assert len(names) > 1000
     assert sorted({name for name in names if names.count(name) > 1}) == []
+
+
+@pytest.mark.parametrize("link, verdict", [("on", "passed"), ("corrupt", "failed")])
+def test_copies_and_exchanges_between_peers_are_compared(link, verdict):
+    simulator = Path(os.environ["TENSORYARD_PLUGINS"], "libtensoryard-sim.so")
+    settings = ["--set", "exchange=on", "--set", f"device.sim:b.peer={link}", "--device", "a"]
+    only = ["--only", "contract peers", "--only", "contract exchanges"]
+    found = json.loads(check("--json", *settings, *only, plugin=simulator).stdout)
+    assert [entry["verdict"] for entry in found["checks"]] == [verdict, verdict]
