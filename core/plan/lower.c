@@ -322,7 +322,9 @@ static bool lower_declined(ty_lowering *lowering, const ty_node *node, const ty_
     ty_note_remedy(lowering, "decomposed: %s declines %s (%s)", device, ty_node_op_name(node),
                    reason);
     ty_status status = decompose(lowering, node);
-    if (status == TY_UNSUPPORTED) {
+    /* A part that is declined for the same reason adds nothing. */
+    if (status == TY_UNSUPPORTED ||
+        (status == TY_NO_PLAN && strstr(lowering->refusal, reason) != NULL)) {
         return ty_refuse(lowering, "%s declines %s (%s)", device, ty_node_op_name(node), reason);
     }
     return status == TY_OK;

@@ -217,7 +217,8 @@ void ty_measure_memory(ty_attempt *attempt) {
         figures->peak_bytes = figures->weight_bytes + figures->state_bytes + layout->packed.total +
                               attempt->squeezes[place].unshared;
     }
-    for (const ty_work_op *op = attempt->ops; op < attempt->ops + attempt->op_count; op++) {
+    for (uint32_t i = 0; i < attempt->op_count; i++) {
+        const ty_work_op *op = &attempt->ops[i];
         attempt->figures[op->place].private_bytes += op->private_bytes;
         attempt->figures[op->place].peak_bytes += op->private_bytes;
     }

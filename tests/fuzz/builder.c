@@ -9,6 +9,8 @@ enum { OUTPUTS = 2, SETUPS = 6 };
 static const char *const machine[] = {FUZZ_VAST_DEVICE,
                                       "device.sim:a.memory",
                                       "1 MiB",
+                                      "device.sim:a.compiles",
+                                      "on",
                                       "device.sim:b.memory",
                                       "1 MiB",
                                       "device.sim:b.packing",

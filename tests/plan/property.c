@@ -72,6 +72,8 @@ static void describe_device(rig *test, machine *devices, uint32_t i, bool limite
     rig_set(test, "device.%s.partition_cost=%u us", name, 1 + rig_random(test, 5));
     rig_set(test, "device.%s.peer=%s", name, chance(test, 70) ? "on" : "off");
     rig_set(test, "device.%s.exchange=%d", name, current_seed % 4 != 0);
+    rig_set(test, "device.%s.compiles=%d", name, (current_seed + i) % 5 == 0);
+    rig_set(test, "device.%s.code_size=%d", name, current_seed % 7 == 0 ? 64 : 0);
     rig_set(test, "device.%s.packing=%d", name, chance(test, 30));
     rig_set(test, "device.%s.scratch=%d", name, chance(test, 20) ? 300 : 0);
     rig_set(test, "device.%s.dense_only=%d", name, chance(test, 10));
