@@ -6,13 +6,12 @@ and the simulated speeds are round figures for H100s, NVLink and a 400 Gb/s netw
 """
 
 import argparse
-import json
-import subprocess
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import random_gguf
-from mpi_ranks import LAUNCHER
+from mpi_ranks import LAUNCHER, answer_of
 
 SHAPE = random_gguf.Shape(126, 16384, 53248, 128, 8, 128, 128256)
 SERVER = """
@@ -26,6 +25,32 @@ link_bandwidth = 43 GB
 peer_bandwidth = 400 GB
 """
 NETWORK = ["--set", "plugin.mpi.bandwidth=50GB", "--set", "plugin.mpi.latency=0.005ms"]
+STEPS = {"prefill": ["--prefill", "512"], "decode": ["--prefill", "0"]}
+
+
+def plan_of(options: argparse.Namespace, work: Path, step: str) -> Any:
+    programs = options.build / "bin"
+    first = [programs / "tensoryard-llm", work / "405b.gguf", "--bench", *STEPS[step], "--dry-run"]
+    first += ["--context", "8192", "--devices", "mpi", "--json", *NETWORK]
+    first += ["--set", f"plan.strategy={options.strategy}"]
+    serve = [programs / "tensoryard", "serve", "--config", work / "server.ini"]
+    command = [*LAUNCHER, "-n", "1", *first, ":", "-n", options.servers, *serve]
+    return answer_of(list(map(str, command)))[f"{step}_plan"]
+
+
+def row_of(step: str, plan: Any) -> str:
+    gpus = [device for device in plan["devices"] if device["weight_bytes"] > 0]
+    cells = [
+        step,
+        plan["strategy"],
+        str(len(gpus)),
+        f"{max(gpu['peak_bytes'] for gpu in gpus) / 2**30:.1f}",
+        str(len(plan["transfers"])),
+        f"{sum(transfer['bytes'] for transfer in plan['transfers']) / 2**20:.1f}",
+        f"{plan['predicted_ms']:.0f}",
+        f"{plan['planning_ms'] / 1e3:.1f}",
+    ]
+    return f"| {' | '.join(cells)} |"
 
 
 def main() -> None:
@@ -33,36 +58,19 @@ def main() -> None:
     parser.add_argument("--build", type=Path, default=Path("build"))
     parser.add_argument("--strategy", default="layer")
     parser.add_argument("--servers", type=int, default=8, help="with eight GPUs each")
-    parser.add_argument("--full", action="store_true", help="print the whole plans")
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as work:
-        model, config = Path(work) / "405b.gguf", Path(work) / "server.ini"
+    with tempfile.TemporaryDirectory() as folder:
+        work = Path(folder)
         tensors = list(random_gguf.tensors_of(SHAPE, "F16"))
-        random_gguf.write_gguf(model, random_gguf.metadata_of(SHAPE), tensors, None)
-        config.write_text(SERVER + "".join(f"[device.sim:{gpu}]\n" for gpu in range(8)))
-        programs = options.build / "bin"
-        first = [programs / "tensoryard-llm", model, "--token-ids", ",".join(["1"] * 512)]
-        first += ["--context", "8192", "--dry-run", "--devices", "mpi", *NETWORK]
-        first += ["--set", f"plan.strategy={options.strategy}"]
-        first += [] if options.full else ["--json"]
-        serve = [programs / "tensoryard", "serve", "--config", config]
-        command = [*LAUNCHER, "-n", "1", *first, ":", "-n", str(options.servers), *serve]
-        printed = subprocess.check_output(list(map(str, command)), text=True)
-    if options.full:
-        print(printed)
-        return
-    print("| step | strategy | GPUs | fullest, GiB | transfers | MiB moved | ms | planning, s |")
-    print("|---" * 8 + "|")
-    for step in ("prefill", "decode"):
-        plan = json.loads(printed)[f"{step}_plan"]
-        gpus = [device for device in plan["devices"] if device["name"].startswith("mpi:")]
-        fullest = max(device["peak_bytes"] for device in gpus) / 2**30
-        transfers = len(plan["transfers"])
-        moved = sum(transfer["bytes"] for transfer in plan["transfers"]) / 2**20
+        random_gguf.write_gguf(work / "405b.gguf", random_gguf.metadata_of(SHAPE), tensors, None)
+        sections = "".join(f"[device.sim:{gpu}]\n" for gpu in range(8))
+        (work / "server.ini").write_text(SERVER + sections)
         print(
-            f"| {step} | {plan['strategy']} | {len(gpus)} | {fullest:.1f} | {transfers}"
-            f" | {moved:.1f} | {plan['predicted_ms']:.0f} | {plan['planning_ms'] / 1e3:.1f} |"
+            "| step | strategy | GPUs | fullest, GiB | transfers | MiB moved | ms | planning, s |"
         )
+        print("|---" * 8 + "|")
+        for step in STEPS:
+            print(row_of(step, plan_of(options, work, step)), flush=True)
 
 
 if __name__ == "__main__":

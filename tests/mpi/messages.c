@@ -66,7 +66,7 @@ static ty_status read_back(const uint8_t *data, size_t size, ty_error *error) {
             const ty_operand *operand = ty_node_operand(node, k);
             assert_in_range(operand->tensor, 0, read.partition.tensor_count - 1);
             const ty_partition_tensor *tensor = &read.tensors[operand->tensor];
-            assert_true(tensor->slot < read.partition.slot_count);
+            assert_true(tensor->slot < read.partition.slot_count && tensor->data == NULL);
             assert_true(operand->packing != 0 || ty_operand_span(operand) <= tensor->bytes);
         }
     }

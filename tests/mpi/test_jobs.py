@@ -8,6 +8,7 @@ import subprocess
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
 from launch import (
     BIN,
@@ -71,6 +72,17 @@ def test_auto_spreads_a_model_only_over_a_link_that_is_fast_enough(bandwidth, la
     plan = answer([*dit, "--devices", "auto"], serve("card", *card))["plan"]
     used = {name for node in plan["nodes"] for name in node["devices"]}
     assert used == ({"card:a", "mpi:1/card:a"} if spread else {"card:a"})
+
+
+@pytest.mark.parametrize("server_setting", ["compiles=on", "packing=on"])
+def test_weights_reach_a_device_that_compiles_them_in_or_streams_them(tmp_path, server_setting):
+    run([TENSORYARD, "run", *DIGITS, "--devices", "cpu:0", "--output-dir", tmp_path / "here"])
+    weights = "stream" if server_setting == "packing=on" else "auto"
+    there = [TENSORYARD, "run", *DIGITS, "--devices", "mpi", "--output-dir", tmp_path / "there"]
+    there += settings("core.fallback=forbid", f"plan.weights={weights}")
+    job(there, serve("sim", f"device.sim:a.{server_setting}"))
+    outputs = [np.load(tmp_path / name / "output_0.npy") for name in ("here", "there")]
+    np.testing.assert_allclose(*outputs, atol=1e-4)
 
 
 def test_a_remote_error_names_rank_and_device():

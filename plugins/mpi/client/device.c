@@ -2,6 +2,7 @@
    releases do not. */
 #include "client/client.h"
 #include "link/codec.h"
+#include "link/transfer.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -100,8 +101,43 @@ static ty_status read_prepared(wire_reader *reader, const ty_partition *partitio
     return status;
 }
 
-ty_status client_prepare(ty_device *device, const ty_partition *partition,
+/* Returns the first of the transfers that will carry them, one constant after another. */
+static uint64_t announce_constants(remote_call *call, const ty_partition *partition) {
+    uint32_t count = 0;
+    for (uint32_t i = 0; i < partition->tensor_count; i++) {
+        count += codec_is_private_constant(ty_partition_tensor_at(partition, i));
+    }
+    uint64_t first = call->all->last_number + 1;
+    wire_put_u64(&call->request, first);
+    wire_put_u32(&call->request, count);
+    for (uint32_t i = 0; i < partition->tensor_count; i++) {
+        const ty_partition_tensor *tensor = ty_partition_tensor_at(partition, i);
+        if (codec_is_private_constant(tensor)) {
+            wire_put_u64(&call->request, tensor->bytes);
+            (void)cluster_take_numbers(call->all, segment_count(tensor->bytes));
+        }
+    }
+    return first;
+}
+
+static void send_constants(ty_device *device, const ty_partition *partition, uint64_t first) {
+    ty_error outcome = {0};
+    for (uint32_t i = 0; i < partition->tensor_count; i++) {
+        const ty_partition_tensor *tensor = ty_partition_tensor_at(partition, i);
+        if (codec_is_private_constant(tensor)) {
+            transfer_all(device->all->net, (route){client_rank(device), first}, true,
+                         (void *)tensor->data, tensor->bytes, &outcome);
+            first += segment_count(tensor->bytes);
+            device->sent_bytes += tensor->bytes;
+        }
+    }
+}
+
+ty_status client_prepare(ty_device *device, const ty_partition *given,
                          ty_executable **out_executable, ty_error *error) {
+    ty_partition widened;
+    ty_struct_copy(&widened, sizeof widened, given);
+    const ty_partition *partition = &widened;
     ty_executable *executable = malloc(sizeof *executable);
     if (executable == NULL) {
         return out_of_memory(error);
@@ -113,10 +149,13 @@ ty_status client_prepare(ty_device *device, const ty_partition *partition,
     call_begin_on(&call, device->all, device->remote, CALL_PREPARE);
     wire_put_u64(&call.request, executable->number);
     wire_put_u64(&call.request, partition->retired != NULL ? partition->retired->number : 0);
+    uint64_t first = announce_constants(&call, partition);
     codec_put_partition(&call.request, partition);
     for (uint32_t i = 0; i < partition->fixed_slot_count; i++) {
         client_put_address(&call.request, partition->fixed_slots[i]);
     }
+    call_send(&call);
+    send_constants(device, partition, first);
     ty_status status = call_wait(&call, error);
     if (status == TY_OK) {
         status = read_prepared(&call.reply->reader, partition, error);

@@ -66,8 +66,14 @@ static void get_node(wire_reader *reader, ty_draft *draft) {
     node->name = wire_get_text(reader);
     const char *custom_name = wire_get_text(reader);
     node->custom_name = node->op == TY_OP_CUSTOM ? custom_name : NULL;
-    node->custom_data = custom_size != 0 ? wire_view(reader, custom_size) : NULL;
-    node->custom_size = custom_size;
+    /* A copy, since plugins are promised that it is aligned. */
+    const void *custom_data = wire_view(reader, custom_size);
+    if (custom_size != 0 && custom_data != NULL) {
+        void *copy = malloc(custom_size);
+        reader->failed |= copy == NULL;
+        node->custom_data = copy != NULL ? memcpy(copy, custom_data, custom_size) : NULL;
+        node->custom_size = custom_size;
+    }
 }
 
 void codec_put_query(wire_writer *writer, const ty_node *node) {
@@ -76,6 +82,10 @@ void codec_put_query(wire_writer *writer, const ty_node *node) {
 
 void codec_get_query(wire_reader *reader, ty_draft *out_draft) {
     get_node(reader, out_draft);
+}
+
+void codec_query_release(ty_draft *draft) {
+    free((void *)draft->node.custom_data);
 }
 
 /* ---- Weights ---- */
@@ -115,6 +125,7 @@ uint64_t codec_get_weight(wire_reader *reader, codec_weight *out_weight) {
 
 void codec_put_partition(wire_writer *writer, const ty_partition *partition) {
     wire_put_text(writer, partition->name);
+    wire_put_u64(writer, partition->private_bytes);
     wire_put_u32(writer, partition->slot_count);
     wire_put_u32(writer, partition->fixed_slot_count);
     wire_put_u32(writer, partition->scalar_count);
@@ -122,6 +133,7 @@ void codec_put_partition(wire_writer *writer, const ty_partition *partition) {
     for (uint32_t i = 0; i < partition->tensor_count; i++) {
         ty_partition_tensor tensor;
         ty_struct_copy(&tensor, sizeof tensor, ty_partition_tensor_at(partition, i));
+        tensor.data = NULL;
         wire_put(writer, &tensor, sizeof tensor);
     }
     wire_put_u32(writer, partition->node_count);
@@ -199,8 +211,12 @@ static ty_status get_tensors(wire_reader *reader, codec_partition *read, ty_erro
         ty_partition_tensor *tensor = &read->tensors[i];
         wire_get(reader, tensor, sizeof *tensor);
         tensor->struct_size = sizeof *tensor;
-        reader->failed |=
-            tensor->slot >= partition->slot_count || tensor->bytes > UINT64_MAX - tensor->offset;
+        tensor->data = NULL;
+        bool is_private = (tensor->flags & TY_TENSOR_PRIVATE) != 0;
+        uint64_t room = is_private ? partition->private_bytes : UINT64_MAX;
+        reader->failed |= (is_private ? tensor->slot != partition->slot_count
+                                      : tensor->slot >= partition->slot_count) ||
+                          tensor->offset > room || tensor->bytes > room - tensor->offset;
     }
     return TY_OK;
 }
@@ -235,6 +251,7 @@ ty_status codec_get_partition(wire_reader *reader, codec_partition *out_read, ty
                                                 .tensor_stride = sizeof(ty_partition_tensor)}};
     ty_partition *partition = &out_read->partition;
     partition->name = wire_get_text(reader);
+    partition->private_bytes = wire_get_u64(reader);
     partition->slot_count = wire_get_u32(reader);
     partition->fixed_slot_count = wire_get_u32(reader);
     partition->scalar_count = wire_get_u32(reader);
@@ -247,6 +264,9 @@ ty_status codec_get_partition(wire_reader *reader, codec_partition *out_read, ty
 }
 
 void codec_partition_release(codec_partition *read) {
+    for (uint32_t i = 0; read->drafts != NULL && i < read->partition.node_count; i++) {
+        codec_query_release(&read->drafts[i]);
+    }
     free(read->drafts);
     free(read->nodes);
     free(read->tensors);

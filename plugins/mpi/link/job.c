@@ -71,7 +71,8 @@ static void call_roll(network *net) {
     MPI_Comm_size(MPI_COMM_WORLD, &net->size);
     net->ranks = calloc((size_t)net->size, sizeof *net->ranks);
     job.greetings = calloc((size_t)net->size, sizeof *job.greetings);
-    MPI_Request request = MPI_REQUEST_NULL;
+    /* It outlives this call if the time runs out. */
+    static MPI_Request request;
     if (!net_check_memory(net, net->ranks) || !net_check_memory(net, job.greetings) ||
         !await_request(net, MPI_Comm_idup(MPI_COMM_WORLD, &net->all, &request), &request)) {
         return;
@@ -180,10 +181,10 @@ static void end_servers(network *net) {
 /* Tells the servers that are left why the job is over, as far as that can still be done. */
 static void abandon_servers(network *net) {
     static wire_writer notice;
+    static MPI_Request request;
     notice = wire_begin(MESSAGE_ABANDON);
     wire_put_text(&notice, net->failure.message);
     for (int rank = 1; rank < net->size && !notice.failed; rank++) {
-        MPI_Request request = MPI_REQUEST_NULL;
         if (net->ranks[rank].greeting.serves &&
             MPI_Isend(notice.data, (int)notice.size, MPI_BYTE, rank, TAG_MESSAGE, net->all,
                       &request) == MPI_SUCCESS) {

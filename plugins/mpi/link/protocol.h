@@ -46,12 +46,14 @@ enum {
     CALL_CLOSE,
     CALL_ALLOCATE,      /* buffer, bytes */
     CALL_STREAM_CREATE, /* stream */
-    CALL_PREPARE,       /* executable, the retired one, a partition -> outcome, rejected nodes */
-    CALL_RELEASE,       /* buffer, stream or executable */
-    CALL_PACK,          /* a weight, a route for its source, a route for the result */
-    CALL_COUNTERS,      /* -> a list of ty_counter */
-    CALL_TIMING,        /* stream, whether to keep times */
-    CALL_TIMES,         /* stream, ticket -> begin, end */
+    /* Executable, the retired one, a route, the sizes of the private constants that follow it, a
+       partition, its fixed addresses -> outcome, rejected nodes. */
+    CALL_PREPARE,
+    CALL_RELEASE,  /* buffer, stream or executable */
+    CALL_PACK,     /* a weight, a route for its source, a route for the result */
+    CALL_COUNTERS, /* -> a list of ty_counter */
+    CALL_TIMING,   /* stream, whether to keep times */
+    CALL_TIMES,    /* stream, ticket -> begin, end */
 
     /* Stream, ticket, rank, transfer: an empty transfer that tells the rank how the ticket ended.
      */

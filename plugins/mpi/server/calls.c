@@ -61,27 +61,19 @@ static void close_device(call *now) {
     }
 }
 
-/* The limits hold for all of rank 0's contexts together. */
-static ty_status check_room(const served_device *device, uint64_t bytes, ty_error *error) {
-    const ty_device_description *limits = &device->description;
-    if (limits->max_allocation != 0 && bytes > limits->max_allocation) {
-        return ty_fail(error, TY_OVER_LIMIT, "a buffer of %s is over the limit of %s",
-                       ty_bytes_text(bytes).text, ty_bytes_text(limits->max_allocation).text);
-    }
-    if (limits->memory != 0 && bytes > limits->memory - device->allocated) {
-        return ty_fail(error, TY_OUT_OF_MEMORY, "there is no room for %s more: %s of %s is in use",
-                       ty_bytes_text(bytes).text, ty_bytes_text(device->allocated).text,
-                       ty_bytes_text(limits->memory).text);
-    }
-    return TY_OK;
-}
-
 static void allocate(call *now) {
     served_device *device = now->device;
     ty_error *outcome = &now->outcome;
     uint64_t number = wire_get_u64(now->arguments);
     uint64_t bytes = wire_get_u64(now->arguments);
-    if (!is_sound(now) || !device_note(device, check_room(device, bytes, outcome), outcome)) {
+    if (!is_sound(now) || !device_has_room(device, bytes, outcome)) {
+        return;
+    }
+    uint64_t limit = device->description.max_allocation;
+    if (limit != 0 && bytes > limit) {
+        ty_error_format(outcome, TY_OVER_LIMIT, "a buffer of %s is over the limit of %s",
+                        ty_bytes_text(bytes).text, ty_bytes_text(limit).text);
+        device_note(device, TY_OVER_LIMIT, outcome);
         return;
     }
     served_buffer *buffer = calloc(1, sizeof *buffer);

@@ -33,6 +33,17 @@ void device_init(served_device *device, server *owner, const ty_lent_device *len
     take_extension(device, TY_EXTENSION_COUNTERS, &device->counters, sizeof device->counters);
 }
 
+bool device_has_room(const served_device *device, uint64_t bytes, ty_error *outcome) {
+    uint64_t memory = device->description.memory;
+    if (memory == 0 || bytes <= memory - device->allocated) {
+        return true;
+    }
+    ty_error_format(outcome, TY_OUT_OF_MEMORY, "there is no room for %s more: %s of %s is in use",
+                    ty_bytes_text(bytes).text, ty_bytes_text(device->allocated).text,
+                    ty_bytes_text(memory).text);
+    return device_note(device, TY_OUT_OF_MEMORY, outcome);
+}
+
 bool device_is_linked(const served_device *source, const served_device *target) {
     const server *owner = source->owner;
     ptrdiff_t pair = (source - owner->devices) * owner->device_count + (target - owner->devices);

@@ -20,6 +20,7 @@ struct served_executable {
     uint32_t fixed_slot_count;
     uint32_t scalar_count;
     uint32_t update_count;
+    uint64_t private_bytes;
     uint64_t *reaches; /* by slot: the bytes that its tensors cover */
     int64_t *bounds;   /* by scalar: the most that it may be as an extent; -1 if it is none */
     update *updates;
@@ -69,6 +70,7 @@ static served_executable *study(const ty_partition *partition) {
         .slot_count = partition->slot_count,
         .fixed_slot_count = partition->fixed_slot_count,
         .scalar_count = partition->scalar_count,
+        .private_bytes = partition->private_bytes,
         .reaches = calloc(partition->slot_count + 1, sizeof(uint64_t)),
         .bounds = calloc(partition->scalar_count + 1, sizeof(int64_t)),
         .updates = calloc(partition->node_count + 1, sizeof(update)),
@@ -116,12 +118,56 @@ static void prepare(served_device *device, net_message *message, uint64_t number
     read_slots(device, executable, 0, partition->fixed_slot_count, &message->reader, outcome);
     partition->fixed_slots = executable->slots;
     if (net_check_message(device_net(device), message) && is_well(outcome) &&
+        device_has_room(device, partition->private_bytes, outcome) &&
         ON_DEVICE(device, outcome,
                   device->calls.prepare(device->handle, partition, &executable->handle, outcome))) {
+        device->allocated += executable->private_bytes;
         object_add(device, number, &executable->object, OBJECT_EXECUTABLE);
     } else {
         free_executable(executable);
     }
+}
+
+/* The constants that a compiling device keeps in its executable. */
+typedef struct constants {
+    uint32_t count;
+    wire_reader sizes;
+    void **data;
+} constants;
+
+static void receive_constants(served_device *device, wire_reader *reader, constants *received,
+                              ty_error *outcome) {
+    route way = {0, wire_get_u64(reader)};
+    size_t count = wire_get_count(reader, sizeof(uint64_t));
+    wire_reader sizes = {.data = wire_view(reader, count * sizeof(uint64_t)),
+                         .left = count * sizeof(uint64_t)};
+    *received = (constants){.sizes = sizes, .data = calloc(count + 1, sizeof(void *))};
+    if (received->data == NULL) {
+        net_check_memory(device_net(device), NULL);
+        return;
+    }
+    for (; received->count < count; received->count++) {
+        uint64_t bytes = wire_get_u64(&sizes);
+        received->data[received->count] = work_allocate(device, bytes, outcome);
+        transfer_all(device_net(device), way, false, received->data[received->count], bytes,
+                     outcome);
+        way.first += segment_count(bytes);
+    }
+}
+
+static ty_status attach_constants(constants *received, codec_partition *read, ty_error *error) {
+    uint32_t next = 0;
+    for (uint32_t i = 0; i < read->partition.tensor_count; i++) {
+        ty_partition_tensor *tensor = &read->tensors[i];
+        if (!codec_is_private_constant(tensor)) {
+            continue;
+        }
+        if (next == received->count || wire_get_u64(&received->sizes) != tensor->bytes) {
+            return ty_fail(error, TY_INVALID_ARGUMENT, "constant %u came without its data", i);
+        }
+        tensor->data = received->data[next++];
+    }
+    return TY_OK;
 }
 
 void executable_prepare(served_device *device, net_message *message, wire_writer *results) {
@@ -130,13 +176,19 @@ void executable_prepare(served_device *device, net_message *message, wire_writer
     const served_executable *retired =
         object_find(device->owner, device, OBJECT_EXECUTABLE, wire_get_u64(reader));
     ty_error outcome = {0};
-    codec_partition read;
-    ty_status status = codec_get_partition(reader, &read, &outcome);
-    if (status == TY_OK) {
+    constants received;
+    receive_constants(device, reader, &received, &outcome);
+    codec_partition read = {0};
+    if (is_well(&outcome)) {
+        ty_status status = codec_get_partition(reader, &read, &outcome);
+        status = status == TY_OK ? attach_constants(&received, &read, &outcome) : status;
+        /* TY_UNSUPPORTED is for a plugin that names the nodes that it rejects. */
+        device_note(device, status == TY_UNSUPPORTED ? TY_INVALID_ARGUMENT : status, &outcome);
+    }
+    if (is_well(&outcome)) {
         read.partition.retired = retired != NULL ? retired->handle : NULL;
         prepare(device, message, number, &read.partition, &outcome);
     } else {
-        device_note(device, status == TY_OUT_OF_MEMORY ? status : TY_INVALID_ARGUMENT, &outcome);
         (void)wire_view(reader, reader->left);
     }
     wire_put_outcome(results, &outcome);
@@ -145,6 +197,10 @@ void executable_prepare(served_device *device, net_message *message, wire_writer
     }
     free(read.partition.out_rejected);
     codec_partition_release(&read);
+    for (uint32_t i = 0; i < received.count; i++) {
+        free(received.data[i]);
+    }
+    free(received.data);
 }
 
 void executable_release(served_executable *executable) {
@@ -152,6 +208,7 @@ void executable_release(served_executable *executable) {
     device_enter(device);
     device->calls.executable_release(device->handle, executable->handle);
     (void)device_leave(device, TY_OK, NULL);
+    device->allocated -= executable->private_bytes;
     free_executable(executable);
 }
 

@@ -44,6 +44,7 @@ static void answer_query(const server *self, net_message *message, wire_writer *
         }
         wire_put(reply, &support, sizeof support);
     }
+    codec_query_release(&draft);
 }
 
 /* These take no time to speak of, so the thread that polls answers them. */

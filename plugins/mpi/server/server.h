@@ -140,6 +140,8 @@ bool device_leave_both(served_device *device, served_device *other, ty_status st
                        ty_error *outcome);
 /* Records a status that is not TY_OK, whose message is in `outcome`. */
 bool device_note(const served_device *device, ty_status status, ty_error *outcome);
+/* The configured memory holds for all of rank 0's contexts together. */
+bool device_has_room(const served_device *device, uint64_t bytes, ty_error *outcome);
 /* Whether their plugin copies from one to the other itself. */
 bool device_is_linked(const served_device *source, const served_device *target);
 
@@ -156,7 +158,7 @@ void device_close(served_device *device);
 /* ---- calls.c ---- */
 
 /* Starts the reply to a call. */
-wire_writer reply_begin(uint64_t call, const ty_error *outcome);
+wire_writer reply_begin(uint64_t number, const ty_error *outcome);
 void calls_handle(void *device, net_message *message);
 
 /* ---- executable.c ---- */
@@ -209,10 +211,13 @@ void times_read(served_stream *stream, uint64_t ticket, wire_writer *results, ty
 
 /* ---- work.c ---- */
 
-void work_handle(void *stream, net_message *message);
-void work_handle_pull(void *device, net_message *message);
+/* The handlers of a stream's worker, and of a device's reader. */
+void work_handle(void *owner, net_message *message);
+void work_handle_pull(void *owner, net_message *message);
 /* Reads the rank of a server. */
 int work_read_server(const network *net, wire_reader *reader);
+/* Host memory aligned for packing, which `free` releases; NULL after a failure. */
+void *work_allocate(const served_device *device, uint64_t bytes, ty_error *outcome);
 /* Receives a weight's source, and packs it into memory that the caller frees. */
 void *work_pack(served_device *device, const codec_weight *weight, uint64_t source_bytes,
                 uint64_t first_transfer, ty_error *outcome);

@@ -60,7 +60,7 @@ static void copy_with_rank_0(served_stream *stream, net_message *message, ty_err
 
 /* ---- Packing ---- */
 
-static void *allocate_weight(const served_device *device, uint64_t bytes, ty_error *outcome) {
+void *work_allocate(const served_device *device, uint64_t bytes, ty_error *outcome) {
     ty_buffer *memory = NULL;
     if (is_well(outcome)) {
         device_note(device, ty_host_memory_allocate(NULL, bytes, &memory, outcome), outcome);
@@ -75,7 +75,7 @@ static void receive_and_pack(served_device *device, const codec_weight *weight,
     if (is_well(outcome) && device->packing.pack == NULL) {
         device_note(device, ty_fail(outcome, TY_INVALID_ARGUMENT, "it packs no weights"), outcome);
     }
-    void *source = allocate_weight(device, source_bytes, outcome);
+    void *source = work_allocate(device, source_bytes, outcome);
     transfer_all(device_net(device), (route){0, first_transfer}, false, source, source_bytes,
                  outcome);
     if (is_well(outcome) && device->packing.pack != NULL) {
@@ -88,7 +88,7 @@ static void receive_and_pack(served_device *device, const codec_weight *weight,
 
 void *work_pack(served_device *device, const codec_weight *weight, uint64_t source_bytes,
                 uint64_t first_transfer, ty_error *outcome) {
-    void *packed = allocate_weight(device, weight->packing.bytes, outcome);
+    void *packed = work_allocate(device, weight->packing.bytes, outcome);
     receive_and_pack(device, weight, source_bytes, first_transfer, packed, outcome);
     return packed;
 }
