@@ -10,8 +10,9 @@ PLUGINS = Path(os.environ["TENSORYARD_PLUGINS"])
 SOURCE = Path(os.environ["TENSORYARD_SOURCE"])
 TENSORYARD = BIN / "tensoryard"
 PLUGIN = PLUGINS / "libtensoryard-mpi.so"
+TIMED_OUT = 124
 
-# Open MPI reads its settings from the environment, and MPICH ignores them.
+# Each MPI ignores the other's variables.
 ENVIRONMENT = {
     **os.environ,
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
@@ -24,6 +25,13 @@ ENVIRONMENT = {
     "OMPI_MCA_pml": "ob1",
     "OMPI_MCA_btl": "self,tcp",
     "OMPI_MCA_odls_base_sigkill_timeout": "0",
+    "HYDRA_IFACE": "lo",
+    "FI_TCP_IFACE": "lo",
+    "FI_SOCKETS_IFACE": "lo",
+    "UCX_TLS": "self,sm",
+    # UCX takes over signals as its library is loaded.
+    "UCX_DEBUG_SIGNO": "0",
+    "UCX_HANDLE_ERRORS": "none",
     # MPI leaks from modules that it has unloaded, which no suppression can name.
     "ASAN_OPTIONS": "detect_leaks=0",
 }
@@ -44,13 +52,14 @@ def command_of(ranks):
 
 def run(command, fails=False, **environment):
     result = subprocess.run(
-        list(map(str, command)),
+        # A launcher needs SIGTERM to end its ranks.
+        ["timeout", "300", *map(str, command)],
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,
-        timeout=120,
         env=ENVIRONMENT | environment,
     )
+    assert result.returncode != TIMED_OUT, result.stdout + result.stderr
     assert (result.returncode != 0) == fails, result.stdout + result.stderr
     return result
 

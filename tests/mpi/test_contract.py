@@ -18,7 +18,7 @@ def test_copies_failures_and_exchanges():
 
 @pytest.mark.parametrize("device", ["cpu:0", "sim:a"])
 def test_a_remote_device_conforms(device):
-    server = serve(device, "device.sim:a.memory=64MiB", "device.sim:a.packing=on")
+    server = serve(device, f"device.{device}.memory=16MiB", "device.sim:a.packing=on")
     check = [BIN / "tensoryard-check", PLUGIN, "--inline", "--every", "37"]
     assert " 0 failed" in job(check, server, server).stdout
 

@@ -121,7 +121,7 @@ def test_servers_end_when_rank_0_fails_early():
 
 
 def test_a_server_gives_up_on_a_rank_0_that_never_joins():
-    result = job(["sleep", "100"], serve("cpu", "plugin.mpi.start_timeout=0.3s"), fails=True)
+    result = job(["sleep", "1000"], serve("cpu", "plugin.mpi.start_timeout=0.3s"), fails=True)
     assert "plugin.mpi.start_timeout" in result.stderr
 
 

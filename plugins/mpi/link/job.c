@@ -92,17 +92,19 @@ static void call_roll(network *net) {
 
 /* MPI's libraries take over some signals, which are the program's to handle. */
 static bool start_mpi(void) {
-    static const int signals[] = {SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGINT, SIGSEGV, SIGTERM};
-    struct sigaction actions[TY_COUNT(signals)];
-    for (size_t i = 0; i < TY_COUNT(signals); i++) {
-        (void)sigaction(signals[i], NULL, &actions[i]);
+    struct sigaction actions[SIGSYS + 1];
+    for (int number = 1; number <= SIGSYS; number++) {
+        (void)sigaction(number, NULL, &actions[number]);
     }
     /* On a crowded machine, Open MPI would give up a time slice in every poll, lock in hand. */
     (void)setenv("OMPI_MCA_mpi_yield_when_idle", "0", 0);
     int level = MPI_THREAD_SINGLE;
     int code = MPI_Init_thread(NULL, NULL, MPI_THREAD_SERIALIZED, &level);
-    for (size_t i = 0; i < TY_COUNT(signals); i++) {
-        (void)sigaction(signals[i], &actions[i], NULL);
+    for (int number = 1; number <= SIGSYS; number++) {
+        /* A transport may ignore SIGPIPE, and count on that. */
+        if (number != SIGPIPE) {
+            (void)sigaction(number, &actions[number], NULL);
+        }
     }
     return code == MPI_SUCCESS && level >= MPI_THREAD_SERIALIZED;
 }

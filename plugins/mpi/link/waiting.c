@@ -10,11 +10,13 @@ enum {
     /* A yield that lasts this long shows that the core is needed. Spinning then stops for a while:
        a thread that naps is woken at once, but one that yields waits for a whole time slice. */
     SLOW_YIELD = 100000,
-    CROWDED_TIME = 50000000,
+    CROWDED_TIME = 200000000,
     SHORTEST_NAP = 10000,
-    /* A nap is this fraction of the silence before it, up to a limit. */
+    /* A nap is this fraction of the silence before it, up to a limit. On a crowded core, every
+       waking interrupts a computation. */
     NAP_DIVISOR = 32,
-    BUSY_NAP_LIMIT = 500000,
+    CROWDED_NAP_DIVISOR = 4,
+    BUSY_NAP_LIMIT = 1000000,
     IDLE_NAP_LIMIT = 4000000 /* after a second */
 };
 
@@ -62,7 +64,9 @@ static void rest(network *net, pthread_cond_t *condition, uint64_t deadline) {
         return;
     }
     uint64_t limit = silence < TY_SECOND ? BUSY_NAP_LIMIT : IDLE_NAP_LIMIT;
-    uint64_t nap = SHORTEST_NAP + (is_soon ? 0 : silence / NAP_DIVISOR);
+    uint64_t divisor =
+        now < net->crowded && net->request_count == 0 ? CROWDED_NAP_DIVISOR : NAP_DIVISOR;
+    uint64_t nap = SHORTEST_NAP + silence / divisor;
     uint64_t end = now + (nap < limit ? nap : limit);
     sleep_until(net, condition, end < deadline ? end : deadline);
 }
