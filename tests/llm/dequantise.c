@@ -9,6 +9,8 @@
 #include <stdlib.h>
 #include <tensoryard/tensoryard.h>
 
+enum { MOST_DEPTH = 512 };
+
 static ty_error error;
 
 static void check(ty_status status) {
@@ -46,22 +48,27 @@ static void gather_rows(ty_model *model, ty_session *session, const gguf_tensor 
     run_and_print(session, ty_model_function_count(model) - 1, input);
 }
 
+/* Multiplies the identity by the matrix, `rows` of it at a time. */
 static void multiply(ty_model *model, ty_session *session, const gguf_tensor *matrix,
                      int64_t rows) {
     int64_t depth = matrix->shape[1];
-    const int64_t shape[] = {rows, depth};
+    const int64_t shape[] = {depth, depth};
     ty_graph *graph = ty_graph_create(model, "product");
     ty_value x = ty_input(graph, "x", TY_F32, 2, shape);
-    ty_output(graph, "y", ty_linear(graph, x, ty_weight(graph, matrix->name), 0));
-    check(ty_graph_finish(graph, &error));
-    for (int64_t first = 0; first < depth; first += rows) {
-        ty_tensor *input = NULL;
-        check(ty_tensor_create(TY_F32, 2, shape, &input, &error));
-        for (int64_t i = 0; i < rows; i++) {
-            ((float *)ty_tensor_data(input))[i * depth + first + i] = 1;
-        }
-        run_and_print(session, ty_model_function_count(model) - 1, input);
+    ty_value parts[MOST_DEPTH];
+    uint32_t count = 0;
+    for (int64_t first = 0; first < depth && count < MOST_DEPTH; first += rows) {
+        parts[count++] = ty_linear(graph, ty_slice(graph, x, 0, first, rows, 1),
+                                   ty_weight(graph, matrix->name), 0);
     }
+    ty_output(graph, "y", ty_concat(graph, count, parts, 0));
+    check(ty_graph_finish(graph, &error));
+    ty_tensor *input = NULL;
+    check(ty_tensor_create(TY_F32, 2, shape, &input, &error));
+    for (int64_t i = 0; i < depth; i++) {
+        ((float *)ty_tensor_data(input))[i * depth + i] = 1;
+    }
+    run_and_print(session, ty_model_function_count(model) - 1, input);
 }
 
 int main(int argc, char **argv) {
@@ -75,6 +82,7 @@ int main(int argc, char **argv) {
     ty_session *session = NULL;
     check(gguf_open(argv[1], &file, &error));
     check(ty_config_create(&config, &error));
+    check(ty_config_load_machine(config, &error));
     check(ty_config_set(config, "core.devices", argv[2], &error));
     check(ty_config_set(config, "core.fallback", "forbid", &error));
     check(ty_context_create(config, &context, &error));

@@ -13,6 +13,7 @@ import pytest
 import texts
 from convert import convert
 from llm_command import answer, relative_error, run_ids, tokenize
+from numpy_model import Model
 from tokenizers import Tokenizer
 
 QUESTION = (
@@ -71,14 +72,32 @@ def test_logits_agree_with_transformers(source, model, on_device):
         assert error < 1e-2
 
 
+def quantise(model, kind):
+    if not shutil.which("llama-quantize"):
+        pytest.skip("needs llama.cpp's programs")
+    path = model.with_name(f"{kind}.gguf")
+    subprocess.run(["llama-quantize", model, path, kind], capture_output=True, check=True)
+    return path
+
+
+def test_quantised_logits_agree_with_numpy(model, on_device):
+    """The CPU's default, int8 activations, would leave up to 8e-2 on this model."""
+    path = quantise(model, "Q4_K_M")
+    ids = tokenize(model, "Once upon a time, there was a")
+    logits, _ = run_ids(path, ids, *on_device, "--set", "plugin.cpu.activations=int16")
+    error = relative_error(logits, Model(path).logits(ids)[-1])
+    path.unlink()
+    print(f"Q4_K_M: relative error {error:.1e}")
+    assert error < 1e-2
+
+
 @pytest.mark.parametrize(
     "kind", ["F32", "F16", "BF16", "Q8_0", "Q5_1", "Q5_0", "Q4_0", "Q6_K", "Q5_K_M", "Q4_K_M"]
 )
 def test_perplexity_is_within_a_hundredth_of_the_peers(model, on_device, kind):
     if not shutil.which("llama-perplexity") or not PROSE.exists():
         pytest.skip(f"needs llama.cpp's programs and {PROSE}")
-    path = model.with_name(f"{kind}.gguf")
-    subprocess.run(["llama-quantize", model, path, kind], capture_output=True, check=True)
+    path = quantise(model, kind)
     flags = ["-m", path, "-f", PROSE, "-c", "512", "-b", "512", "--chunks", "4", "-dev", "none"]
     peer = subprocess.run(["llama-perplexity", *flags], capture_output=True, check=True)
     expected = float(re.search(rb"PPL = ([\d.]+)", peer.stdout + peer.stderr)[1])
