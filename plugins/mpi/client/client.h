@@ -76,7 +76,7 @@ void client_close(ty_device *device);
 ty_status client_allocate(ty_device *device, uint64_t bytes, ty_buffer **out_buffer,
                           ty_error *error);
 void client_release(ty_device *device, ty_buffer *buffer);
-ty_status client_prepare(ty_device *device, const ty_partition *partition,
+ty_status client_prepare(ty_device *device, const ty_partition *given,
                          ty_executable **out_executable, ty_error *error);
 void client_executable_release(ty_device *device, ty_executable *executable);
 uint32_t client_counters(ty_device *device, ty_counter *counters, uint32_t capacity);

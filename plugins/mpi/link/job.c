@@ -183,16 +183,17 @@ static void end_servers(network *net) {
 /* Tells the servers that are left why the job is over, as far as that can still be done. */
 static void abandon_servers(network *net) {
     static wire_writer notice;
-    static MPI_Request request;
     notice = wire_begin(MESSAGE_ABANDON);
     wire_put_text(&notice, net->failure.message);
-    for (int rank = 1; rank < net->size && !notice.failed; rank++) {
+    MPI_Request *requests = calloc((size_t)net->size, sizeof(MPI_Request));
+    for (int rank = 1; rank < net->size && requests != NULL && !notice.failed; rank++) {
         if (net->ranks[rank].greeting.serves &&
             MPI_Isend(notice.data, (int)notice.size, MPI_BYTE, rank, TAG_MESSAGE, net->all,
-                      &request) == MPI_SUCCESS) {
-            MPI_Request_free(&request);
+                      &requests[rank]) == MPI_SUCCESS) {
+            MPI_Request_free(&requests[rank]);
         }
     }
+    free(requests);
 }
 
 void job_await_end(void) {

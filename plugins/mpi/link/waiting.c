@@ -15,7 +15,8 @@ enum {
     /* A nap is this fraction of the silence before it, up to a limit. On a crowded core, every
        waking interrupts a computation. */
     NAP_DIVISOR = 32,
-    CROWDED_NAP_DIVISOR = 4,
+    CROWDED_NAP_DIVISOR = 4, /* after a long silence */
+    LONG_SILENCE = 2000000,
     BUSY_NAP_LIMIT = 1000000,
     IDLE_NAP_LIMIT = 4000000 /* after a second */
 };
@@ -64,8 +65,8 @@ static void rest(network *net, pthread_cond_t *condition, uint64_t deadline) {
         return;
     }
     uint64_t limit = silence < TY_SECOND ? BUSY_NAP_LIMIT : IDLE_NAP_LIMIT;
-    uint64_t divisor =
-        now < net->crowded && net->request_count == 0 ? CROWDED_NAP_DIVISOR : NAP_DIVISOR;
+    bool is_coarse = now < net->crowded && net->request_count == 0 && silence > LONG_SILENCE;
+    uint64_t divisor = is_coarse ? CROWDED_NAP_DIVISOR : NAP_DIVISOR;
     uint64_t nap = SHORTEST_NAP + silence / divisor;
     uint64_t end = now + (nap < limit ? nap : limit);
     sleep_until(net, condition, end < deadline ? end : deadline);
