@@ -24,7 +24,8 @@ foreach(entry IN ITEMS nvidia/math:75 moving:75 lines:75 reducing:75 product:75 
                        blocks:75 matvec:75 decode_attention:75 arg_reduce:75
                        nvidia/ampere_product:75 nvidia/ampere_attention:75 nvidia/ampere_decode:75
                        nvidia/ampere_matvec:80 nvidia/hopper_product:90
-                       nvidia/hopper_attention:90 nvidia/hopper_quantised:90)
+                       nvidia/hopper_attention:90 nvidia/hopper_quantised:90
+                       nvidia/tile_expansion:80)
   string(REPLACE ":" ";" entry "${entry}")
   list(GET entry 0 source)
   list(GET entry 1 architecture)

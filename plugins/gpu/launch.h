@@ -173,8 +173,8 @@ ty_status gpu_lower_fused(const gpu_request *requests, uint32_t count, ty_error 
 bool gpu_fft_needs_no_library(const ty_node *node);
 /* Emits what scales the output of an FFT node that a library has transformed. */
 ty_status gpu_lower_fft_scale(const gpu_request *request, ty_error *error);
-/* The packing extension. */
+/* The packing extension, which may use up to `threads` threads. */
 ty_status gpu_pack(const ty_packing *packing, const ty_operand *source, const void *data,
-                   void *target, ty_error *error);
+                   void *target, uint32_t threads, ty_error *error);
 
 #endif

@@ -1,7 +1,7 @@
 /* Products of few rows: shares out the weights and the shared memory of kernels/matvec.cuh. */
 #include "weights.h"
 
-enum { LEFT, RIGHT, LARGEST_EXTENT = 1 << 30 };
+enum { LEFT, RIGHT };
 enum {
     RESERVED_BYTES = 1024, /* by the driver, for each block */
     MOST_SUM_BYTES = 20 << 10,
@@ -9,10 +9,10 @@ enum {
     RESIDENT = 2,
     /* For each processor; see plan_overlap. */
     AHEAD_BYTES = 0,
-    PAIRED_BYTES = 0,
+    PAIRED_BYTES = 170000,
     LATER_BYTES = 0,
-    PACE = 0,
-    PAIRED_PACE = 0,
+    PACE = 90,
+    PAIRED_PACE = 90,
     FEWEST_STAGES = 2,
     MOST_STAGES = 8,
     /* Beyond this many rows, the matrix units are faster with half-precision weights. */
@@ -56,7 +56,7 @@ bool gpu_flatten_product(const gpu_lowering *lowering, gpu_flat_product *out_pro
     }
     *out_product = product;
     return shared && product.depth > 0 &&
-           gpu_most(gpu_most(span, product.depth), product.columns) <= LARGEST_EXTENT;
+           gpu_most(gpu_most(span, product.depth), product.columns) <= GPU_LARGEST_EXTENT;
 }
 
 static bool has_vectors(const gpu_lowering *lowering) {

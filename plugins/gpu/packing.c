@@ -25,13 +25,10 @@ uint64_t gpu_packed_strides(gpu_view *weights, uint64_t layout) {
 }
 
 ty_status gpu_pack(const ty_packing *packing, const ty_operand *source, const void *data,
-                   void *target, ty_error *error) {
+                   void *target, uint32_t threads, ty_error *error) {
     uint64_t layout = packing->layout;
-    if (layout == GPU_PACKED_TILES && ty_dtype_is_quantised(source->dtype) && source->rank >= 2 &&
-        ty_operand_block_axis(source) == (int)source->rank - 2 &&
-        packing->bytes == gpu_tiles_bytes(source->dtype, source->shape[source->rank - 2],
-                                          source->shape[source->rank - 1])) {
-        gpu_pack_tiles(source, data, target);
+    if (layout == GPU_PACKED_TILES &&
+        gpu_pack_tiles(source, data, target, packing->bytes, threads)) {
         return TY_OK;
     }
     bool known = layout >= GPU_PACKED_DEPTH && layout <= GPU_PACKED_TAPS_4 &&

@@ -8,9 +8,11 @@
 enum {
     GPU_PACKED_DEPTH = 1, /* a matrix with its depth contiguous, in whole vectors */
     GPU_PACKED_TAPS_8,    /* [output][y][x][channel], channels in eights */
-    GPU_PACKED_TAPS_4,    /* the same with channels in fours, and each row of taps in eights */
-    GPU_PACKED_TILES      /* but this one is for quantised matrices: see weight_tiles.c */
+    GPU_PACKED_TAPS_4     /* the same with channels in fours, and each row of taps in eights */
 };
+
+/* Quantised matrices have a layout of their own instead; see weight_tiles.c. */
+#define GPU_PACKED_TILES (TY_PACKING_TRANSPOSABLE | (GPU_PACKED_TAPS_4 + 1))
 
 /* Gives the weights the strides of a layout, and returns its bytes. */
 uint64_t gpu_packed_strides(gpu_view *weights, uint64_t layout);

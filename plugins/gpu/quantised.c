@@ -1,8 +1,6 @@
 /* Matmul and gather of block-quantised weights. */
 #include "weights.h"
 
-#include <string.h>
-
 enum { LEFT, RIGHT };
 enum { TARGET, INDICES, SOURCE };
 
@@ -32,13 +30,63 @@ static ty_status emit_lines(gpu_lowering *lowering, gpu_launch *launch, const gp
     return gpu_emit(lowering, launch);
 }
 
+/* In a query, asks for a constant matrix in tiles. True if it is in them, or will be. */
+static bool use_tiles(gpu_lowering *lowering, uint32_t input, int64_t depth, int64_t columns) {
+    const ty_operand *weights = ty_node_input(lowering->node, input);
+    if (lowering->support == NULL || lowering->target->units < GPU_UNITS_AMPERE ||
+        weights->packing != 0 || (weights->flags & TY_OPERAND_CONSTANT) == 0 ||
+        ty_operand_is_dynamic(weights) || gpu_most(depth, columns) > GPU_LARGEST_EXTENT ||
+        gpu_is_preferred(lowering->target, "plain_matvec")) {
+        return weights->packing == GPU_PACKED_TILES;
+    }
+    lowering->support->packing[input] =
+        (ty_packing){GPU_PACKED_TILES, gpu_tiles_bytes(weights->dtype, depth, columns)};
+    return true;
+}
+
+/* A warp takes a unit of each of `lines`. */
+static ty_status emit_units(gpu_lowering *lowering, gpu_launch *launch, ty_dtype dtype,
+                            int64_t lines) {
+    gpu_expand_arguments *arguments = &launch->arguments.expand;
+    arguments->runs = gpu_divider_for(gpu_ceiling(arguments->depth, gpu_unit_depth(dtype)));
+    launch->kernel.constants[GPU_TYPE_1] = dtype;
+    launch->kernel.constants[GPU_WIDTH] = (uint32_t)gpu_unit_bytes(dtype);
+    launch->blocks = gpu_ceiling(lines * arguments->runs.extent, GPU_BLOCK / GPU_LANES);
+    return gpu_emit(lowering, launch);
+}
+
+/* An embedding is packed as a product's weights are, so that a model that ties them holds one. */
+static ty_status emit_tile_gather(gpu_lowering *lowering, const ty_operand *table) {
+    const gpu_view *indices = &lowering->inputs[1];
+    const gpu_view *output = lowering->outputs;
+    gpu_launch launch;
+    gpu_launch_init(&launch, "gather_tiles");
+    launch.arguments.expand = (gpu_expand_arguments){
+        .source = lowering->inputs[0].address,
+        .target = output->address,
+        .indices = indices->address,
+        .table_extent = table->shape[0],
+        .target_step = output->strides[1],
+        .depth = (int32_t)table->shape[1],
+        .lines = {.count = output->shape[0],
+                  .strides = {{output->strides[0], indices->strides[0]}}},
+    };
+    launch.kernel.constants[GPU_TYPE_0] = indices->dtype;
+    launch.kernel.constants[GPU_TYPE_OUT] = output->dtype;
+    return emit_units(lowering, &launch, table->dtype, output->shape[0]);
+}
+
 ty_status gpu_lower_quantised_gather(gpu_lowering *lowering) {
     const ty_operand *table = ty_node_input(lowering->node, 0);
     uint32_t axis = lowering->node->attributes.along.axis;
-    int block_axis = ty_operand_block_axis(table);
+    int block_axis = table->packing != 0 ? 1 : ty_operand_block_axis(table);
     if (block_axis < 0 || ty_operand_is_dynamic(ty_node_input(lowering->request->bounds, 0)) ||
         !ty_dtype_is_float(lowering->outputs[0].dtype)) {
         return gpu_decline(lowering, "it gathers only whole blocks, as floats");
+    }
+    if (table->rank == 2 && axis == 0 && table->shape[0] > 0 &&
+        use_tiles(lowering, 0, table->shape[1], table->shape[0])) {
+        return emit_tile_gather(lowering, table);
     }
     gpu_view views[3] = {lowering->outputs[0], lowering->inputs[1], lowering->inputs[0]};
     gpu_launch launch;
@@ -66,21 +114,14 @@ static ty_status emit_expansion(gpu_lowering *lowering, const gpu_flat_product *
         launch.arguments.expand.table_extent = 1;
         return emit_lines(lowering, &launch, views, column - 1, product->weights);
     }
-    int64_t units = gpu_ceiling(product->depth, gpu_unit_depth(product->weights));
     launch.arguments.expand = (gpu_expand_arguments){
         .source = views[SOURCE].address + gpu_tiles_bytes(product->weights, product->depth, first),
         .target = expanded->address,
-        .runs = gpu_divider_for(units),
         .columns = (int32_t)expanded->shape[column],
         .depth = (int32_t)product->depth,
     };
-    launch.kernel.constants[GPU_TYPE_1] = product->weights;
-    launch.kernel.constants[GPU_WIDTH] = (uint32_t)gpu_unit_bytes(product->weights);
-    launch.kernel.constants[GPU_KIND] = 1;
-    launch.shared_bytes = GPU_BLOCK / GPU_LANES * launch.kernel.constants[GPU_WIDTH];
-    launch.blocks = gpu_ceiling(gpu_ceiling(expanded->shape[column], GPU_TILE_COLUMNS) * units,
-                                GPU_BLOCK / GPU_LANES);
-    return gpu_emit(lowering, &launch);
+    return emit_units(lowering, &launch, product->weights,
+                      gpu_ceiling(expanded->shape[column], GPU_TILE_COLUMNS));
 }
 
 /* Emits the product for the columns from `first` on, whose weights are `expanded`. Any scratch that
@@ -153,13 +194,7 @@ ty_status gpu_lower_quantised_product(gpu_lowering *lowering) {
         ty_node_input(lowering->request->bounds, RIGHT)->extent_scalar[weights->rank - 2] != 0) {
         return gpu_decline(lowering, "quantised weights need a fixed depth, and no f64");
     }
-    if (lowering->support != NULL && is_shared && target->units >= GPU_UNITS_AMPERE &&
-        weights->packing == 0 && (weights->flags & TY_OPERAND_CONSTANT) != 0 &&
-        !ty_operand_is_dynamic(weights) && !gpu_is_preferred(target, "plain_matvec")) {
-        lowering->support->packing[RIGHT] = (ty_packing){
-            GPU_PACKED_TILES, gpu_tiles_bytes(product.weights, product.depth, product.columns)};
-        product.is_tiled = true;
-    }
+    product.is_tiled = is_shared && use_tiles(lowering, RIGHT, product.depth, product.columns);
     if (gpu_suits_matvec(lowering, NULL)) {
         return gpu_emit_matvec(lowering, NULL);
     }

@@ -15,8 +15,14 @@
 #include "weights.h"
 
 #include <string.h>
+#include <tensoryard/system.h>
 
 enum { LONGEST_UNIT = 256, MOST_FIELDS = 9, PAIRS = GPU_TILE_COLUMNS / 2 };
+enum { MOST_THREADS = 8, LEAST_BAND_BYTES = 256 << 10 };
+
+/* Loading a model waits for this file, so its loops are unrolled, and compiled for each type. */
+#define SPECIALISED static inline __attribute__((always_inline)) void
+#define UNROLL _Pragma("GCC unroll 8")
 
 /* One column of a unit. */
 typedef struct unit_column {
@@ -60,13 +66,13 @@ static uint64_t spread_bits(uint8_t bits) {
     return ((bits * each_byte & UINT64_C(0x8040201008040201)) + 127 * each_byte) >> 7 & each_byte;
 }
 
-static void read_small_block(ty_dtype dtype, const uint8_t *block, int64_t index,
+SPECIALISED read_small_block(ty_dtype dtype, const uint8_t *block, int64_t index,
                              unit_column *column) {
     uint8_t *codes = column->codes + index * GPU_RUN;
     const uint8_t *body = block + (dtype == TY_Q5_1 ? 8 : dtype == TY_Q5_0 ? 6 : 2);
     column->fields[index] = half_at(block);
     column->fields[4 + index] = half_at(block + 2); /* a minimum in Q5_1 alone */
-    for (int64_t part = 0; part < 4; part++) {
+    UNROLL for (int64_t part = 0; part < 4; part++) {
         uint64_t eight = dtype == TY_Q8_0
                              ? eight_at(body + part * 8) ^ 128 * each_byte
                              : eight_at(body + part % 2 * 8) >> part / 2 * 4 & 15 * each_byte;
@@ -79,10 +85,10 @@ static void read_small_block(ty_dtype dtype, const uint8_t *block, int64_t index
 
 /* Fields: the scale, the negated minimum, and six with two factors each. The last four factors are
    in the spare bits of those. */
-static void read_grouped_block(bool five_bits, const uint8_t *block, unit_column *column) {
+SPECIALISED read_grouped_block(bool five_bits, const uint8_t *block, unit_column *column) {
     const uint8_t *packed = block + 4;
     unsigned factors[16];
-    for (int group = 0; group < 4; group++) {
+    UNROLL for (int group = 0; group < 4; group++) {
         factors[group] = packed[group] & 63U;
         factors[8 + group] = packed[4 + group] & 63U;
         factors[4 + group] = (packed[8 + group] & 15U) | (packed[group] >> 2 & 48U);
@@ -90,14 +96,14 @@ static void read_grouped_block(bool five_bits, const uint8_t *block, unit_column
     }
     column->fields[0] = half_at(block);
     column->fields[1] = half_at(block + 2) ^ 0x8000U;
-    for (int64_t word = 0; word < 6; word++) {
+    UNROLL for (int64_t word = 0; word < 6; word++) {
         unsigned spare = word < 4 ? factors[12 + word] & 15
                                   : factors[2 * word + 4] >> 4 | factors[2 * word + 5] >> 4 << 2;
         column->fields[2 + word] =
             (uint16_t)(factors[2 * word] | factors[2 * word + 1] << 6 | spare << 12);
     }
     const uint8_t *nibbles = block + (five_bits ? 48 : 16);
-    for (uint64_t part = 0; part < 32; part++) {
+    UNROLL for (uint64_t part = 0; part < 32; part++) {
         uint64_t group = part / 4;
         uint64_t eight =
             eight_at(nibbles + group / 2 * 32 + part % 4 * 8) >> group % 2 * 4 & 15 * each_byte;
@@ -110,11 +116,11 @@ static void read_grouped_block(bool five_bits, const uint8_t *block, unit_column
 
 /* Fields: eight with two factors each, plus 128, and the scale. */
 static void read_q6_k_block(const uint8_t *block, unit_column *column) {
-    for (int64_t word = 0; word < 8; word++) {
+    UNROLL for (int64_t word = 0; word < 8; word++) {
         column->fields[word] = half_at(block + 192 + 2 * word) ^ 0x8080U;
     }
     column->fields[8] = half_at(block + 208);
-    for (uint64_t part = 0; part < 32; part++) {
+    UNROLL for (uint64_t part = 0; part < 32; part++) {
         uint64_t row = part / 4;
         const uint8_t *start = block + part % 4 * 8;
         uint64_t low = eight_at(start + row / 4 * 64 + row % 2 * 32) >> row % 4 / 2 * 4;
@@ -123,7 +129,7 @@ static void read_q6_k_block(const uint8_t *block, unit_column *column) {
     }
 }
 
-static void read_column(ty_dtype dtype, const uint8_t *blocks, int64_t block_bytes, int64_t depth,
+SPECIALISED read_column(ty_dtype dtype, const uint8_t *blocks, int64_t block_bytes, int64_t depth,
                         unit_column *column) {
     if (dtype == TY_Q6_K) {
         read_q6_k_block(blocks, column);
@@ -150,19 +156,19 @@ static halves codes_at(const unit_column *column, int64_t position) {
 }
 
 /* Gives each of four lanes its word of each of `count` vectors. */
-static void put_lanes(uint8_t *target, const halves *vectors, size_t count) {
-    for (size_t lane = 0; lane < 4; lane++) {
-        for (size_t word = 0; word < count; word++) {
+SPECIALISED put_lanes(uint8_t *target, const halves *vectors, size_t count) {
+    UNROLL for (size_t lane = 0; lane < 4; lane++) {
+        UNROLL for (size_t word = 0; word < count; word++) {
             uint32_t bits = ((lane_words)vectors[word])[lane];
             memcpy(target + (lane * count + word) * sizeof bits, &bits, sizeof bits);
         }
     }
 }
 
-static void write_quarter(const unit_column pair[2], int64_t first, int64_t high_bits,
+SPECIALISED write_quarter(const unit_column pair[2], int64_t first, int64_t high_bits,
                           uint8_t *low_plane, uint8_t *high_plane) {
     halves words[8] = {0};
-    for (int64_t eighth = 0; eighth < 8; eighth++) {
+    UNROLL for (int64_t eighth = 0; eighth < 8; eighth++) {
         halves upper = codes_at(&pair[0], first + eighth * 8);
         halves lower = codes_at(&pair[1], first + eighth * 8);
         if (high_bits == 4) {
@@ -181,7 +187,7 @@ static void write_quarter(const unit_column pair[2], int64_t first, int64_t high
     put_lanes(high_plane, words + 4, (size_t)high_bits);
 }
 
-static void write_pair(ty_dtype dtype, const unit_column pair[2], int64_t index, int64_t quarters,
+SPECIALISED write_pair(ty_dtype dtype, const unit_column pair[2], int64_t index, int64_t quarters,
                        uint8_t *unit) {
     int64_t high_bits = dtype == TY_Q8_0                       ? 4
                         : dtype == TY_Q6_K                     ? 2
@@ -195,42 +201,131 @@ static void write_pair(ty_dtype dtype, const unit_column pair[2], int64_t index,
     }
     uint8_t *scales = high_plane + quarters * high_bits * 128;
     int64_t fields = dtype == TY_Q6_K ? 9 : quarters == 4 || dtype == TY_Q5_1 ? 8 : 4;
-    for (int64_t field = 0; field < fields; field++) {
+    UNROLL for (int64_t field = 0; field < fields; field++) {
         uint16_t both[] = {pair[0].fields[field], pair[1].fields[field]};
         int64_t word = field / 4 * 32 + (field < 8 ? index * 4 + field % 4 : index);
         memcpy(scales + word * 4, both, sizeof both);
     }
 }
 
-void gpu_pack_tiles(const ty_operand *source, const void *data, void *target) {
-    ty_dtype dtype = source->dtype;
-    const ty_dtype_traits *traits = ty_dtype_lookup(dtype);
-    int64_t block_bytes = traits->block_bytes;
-    int64_t depth = source->shape[source->rank - 2];
-    int64_t columns = source->shape[source->rank - 1];
-    int64_t column_bytes = source->strides[source->rank - 1] / traits->block_elements * block_bytes;
-    int64_t unit_depth = gpu_unit_depth(dtype);
-    int64_t unit_bytes = gpu_unit_bytes(dtype);
-    const uint8_t *start = (const uint8_t *)data + ty_dtype_bytes(dtype, source->offset);
-    uint8_t *unit = target;
-    for (int64_t tile = 0; tile < columns; tile += GPU_TILE_COLUMNS) {
-        for (int64_t first = 0; first < depth; first += unit_depth, unit += unit_bytes) {
-            const uint8_t *blocks = start + first / traits->block_elements * block_bytes;
-            int64_t present = gpu_least(unit_depth, depth - first);
-            for (int64_t index = 0; index < PAIRS; index++) {
-                unit_column pair[2];
-                for (int64_t half = 0; half < 2; half++) {
-                    int64_t column = tile + index + half * PAIRS;
-                    if (column >= columns || present < unit_depth) {
-                        memset(&pair[half], 0, sizeof *pair);
-                    }
-                    if (column < columns) {
-                        read_column(dtype, blocks + column * column_bytes, block_bytes, present,
-                                    &pair[half]);
-                    }
-                }
-                write_pair(dtype, pair, index, unit_depth / GPU_TENSOR_DEPTH, unit);
+/* The blocks of a unit. It has fewer columns or less depth at the edges of a matrix. */
+typedef struct unit_source {
+    const uint8_t *blocks;
+    int64_t block_bytes, column_bytes;
+    int64_t columns, depth;
+} unit_source;
+
+SPECIALISED pack_unit(ty_dtype dtype, int64_t quarters, const unit_source *source, uint8_t *unit) {
+    for (int64_t index = 0; index < PAIRS; index++) {
+        unit_column pair[2];
+        for (int64_t half = 0; half < 2; half++) {
+            int64_t column = index + half * PAIRS;
+            if (column >= source->columns || source->depth < quarters * GPU_TENSOR_DEPTH) {
+                memset(&pair[half], 0, sizeof *pair);
+            }
+            if (column < source->columns) {
+                read_column(dtype, source->blocks + column * source->column_bytes,
+                            source->block_bytes, source->depth, &pair[half]);
             }
         }
+        write_pair(dtype, pair, index, quarters, unit);
     }
+}
+
+static void pack_any_unit(ty_dtype dtype, const unit_source *source, uint8_t *unit) {
+    switch (dtype) {
+    case TY_Q4_0:
+        pack_unit(TY_Q4_0, 2, source, unit);
+        break;
+    case TY_Q5_0:
+        pack_unit(TY_Q5_0, 2, source, unit);
+        break;
+    case TY_Q5_1:
+        pack_unit(TY_Q5_1, 2, source, unit);
+        break;
+    case TY_Q8_0:
+        pack_unit(TY_Q8_0, 2, source, unit);
+        break;
+    case TY_Q4_K:
+        pack_unit(TY_Q4_K, 4, source, unit);
+        break;
+    case TY_Q5_K:
+        pack_unit(TY_Q5_K, 4, source, unit);
+        break;
+    default:
+        pack_unit(TY_Q6_K, 4, source, unit);
+        break;
+    }
+}
+
+/* Whole tiles of a matrix, which one thread packs. */
+typedef struct band {
+    ty_dtype dtype;
+    unit_source whole;
+    uint8_t *target;
+} band;
+
+static void *pack_band(void *argument) {
+    const band *own = argument;
+    int64_t unit_depth = gpu_unit_depth(own->dtype);
+    int64_t unit_bytes = gpu_unit_bytes(own->dtype);
+    uint8_t *unit = own->target;
+    for (int64_t tile = 0; tile < own->whole.columns; tile += GPU_TILE_COLUMNS) {
+        unit_source source = own->whole;
+        source.blocks += tile * source.column_bytes;
+        source.columns -= tile;
+        for (int64_t left = own->whole.depth; left > 0; left -= unit_depth, unit += unit_bytes) {
+            source.depth = gpu_least(unit_depth, left);
+            pack_any_unit(own->dtype, &source, unit);
+            source.blocks += left > unit_depth ? unit_bytes / GPU_TILE_COLUMNS : 0;
+        }
+    }
+    return NULL;
+}
+
+static void pack_in_bands(const band *matrix, int64_t count) {
+    band bands[MOST_THREADS];
+    pthread_t helpers[MOST_THREADS];
+    int started = 0;
+    int64_t columns = matrix->whole.columns;
+    int64_t width = gpu_round_up(gpu_ceiling(columns, count), GPU_TILE_COLUMNS);
+    band *next = bands;
+    for (int64_t first = 0; first < columns; first += width, next++) {
+        *next = *matrix;
+        next->whole.blocks += first * matrix->whole.column_bytes;
+        next->whole.columns = gpu_least(width, columns - first);
+        next->target += gpu_tiles_bytes(matrix->dtype, matrix->whole.depth, first);
+        if (first + width < columns && ty_thread_start(&helpers[started], pack_band, next)) {
+            started++;
+        } else {
+            pack_band(next);
+        }
+    }
+    while (started > 0) {
+        pthread_join(helpers[--started], NULL);
+    }
+}
+
+bool gpu_pack_tiles(const ty_operand *source, const void *data, void *target, uint64_t bytes,
+                    uint32_t threads) {
+    int depth_axis = ty_operand_block_axis(source);
+    if (!ty_dtype_is_quantised(source->dtype) || source->rank < 2 ||
+        depth_axis < (int)source->rank - 2) {
+        return false;
+    }
+    int column_axis = 2 * (int)source->rank - 3 - depth_axis;
+    const ty_dtype_traits *traits = ty_dtype_lookup(source->dtype);
+    unit_source whole = {
+        .blocks = (const uint8_t *)data + ty_dtype_bytes(source->dtype, source->offset),
+        .block_bytes = traits->block_bytes,
+        .column_bytes = source->strides[column_axis] / traits->block_elements * traits->block_bytes,
+        .columns = source->shape[column_axis],
+        .depth = source->shape[depth_axis],
+    };
+    if (bytes != gpu_tiles_bytes(source->dtype, whole.depth, whole.columns)) {
+        return false;
+    }
+    int64_t count = gpu_least(gpu_least(threads, MOST_THREADS), (int64_t)bytes / LEAST_BAND_BYTES);
+    pack_in_bands(&(band){source->dtype, whole, target}, gpu_most(count, 1));
+    return true;
 }

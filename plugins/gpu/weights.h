@@ -4,13 +4,17 @@
 
 #include "product.h"
 
+enum { GPU_LARGEST_EXTENT = 1 << 30 }; /* of the matrices that these kernels index in 32 bits */
+
 /* ---- Packed quantised weights, GPU_PACKED_TILES (weight_tiles.c) ---- */
 
 int64_t gpu_unit_depth(ty_dtype dtype);
 int64_t gpu_unit_bytes(ty_dtype dtype);
 uint64_t gpu_tiles_bytes(ty_dtype dtype, int64_t depth, int64_t columns);
-/* `source` is [..., depth, columns], and the same in every batch. */
-void gpu_pack_tiles(const ty_operand *source, const void *data, void *target);
+/* `source` is a matrix of blocks either way round, and the same in every batch. False if it is not,
+   or does not make `bytes`. */
+bool gpu_pack_tiles(const ty_operand *source, const void *data, void *target, uint64_t bytes,
+                    uint32_t threads);
 
 /* ---- Products ---- */
 

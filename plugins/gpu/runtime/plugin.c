@@ -161,8 +161,7 @@ static double peer_bandwidth(ty_plugin *plugin, uint32_t source_device, uint32_t
 
 static ty_status pack(ty_device *device, const ty_packing *packing, const ty_operand *source,
                       const void *data, void *target, ty_error *error) {
-    (void)device;
-    return gpu_pack(packing, source, data, target, error);
+    return gpu_pack(packing, source, data, target, device->plugin->host->thread_count, error);
 }
 
 static uint32_t read_counters(ty_device *device, ty_counter *counters, uint32_t capacity) {

@@ -1,4 +1,4 @@
-/* Kernels that read packed quantised weights, for compute capability 8.0 and later. */
+/* Products of few rows and packed quantised weights, for compute capability 8.0 and later. */
 #include "../matvec.cuh"
 #include "digit_product.cuh"
 
@@ -165,33 +165,3 @@ template <class Product> struct tile_matvec : matvec_block<GPU_TILE_COLUMNS> {
 
 TILE_MATVEC(ampere_matvec_rows, half_product)
 TILE_MATVEC(ampere_matvec_row, digit_product)
-
-/* Writes f16 [columns][depth], a unit in each warp. Bound by memory. */
-KERNEL(GPU_BLOCK) expand_tiles(ARGUMENTS(gpu_expand_arguments) arguments) {
-    int lane = threadIdx.x % GPU_LANES;
-    int32_t tile = int32_t(thread_index() / GPU_LANES);
-    uint64_t source = arguments.source + uint64_t(tile) * unit_ring::unit_bytes();
-    int32_t first = split(tile, arguments.runs) * unit_quarters() * GPU_TENSOR_DEPTH;
-    unit_ring ring(0, threadIdx.x / GPU_LANES);
-    ring.fetch<false>(source + ring.own, tile * GPU_TILE_COLUMNS < arguments.columns);
-    await_inputs();
-    if (tile * GPU_TILE_COLUMNS >= arguments.columns) {
-        return;
-    }
-    weight_unit unit = ring.take();
-    UNROLL for (int quarter = 0; quarter < MOST_QUARTERS; quarter++) {
-        if (quarter < unit_quarters()) {
-            uint32_t weights[QUARTER_STEPS][4];
-            unit.expand(quarter, weights);
-            UNROLL for (int item = 0; item < 4 * QUARTER_STEPS; item++) {
-                int32_t column = tile * GPU_TILE_COLUMNS + lane / 4 + item % 2 * 8;
-                int32_t position = first + quarter * GPU_TENSOR_DEPTH + item / 2 * 8 + lane % 4 * 2;
-                if (column < arguments.columns && position < arguments.depth) {
-                    *global<uint32_t>(arguments.target +
-                                      (int64_t(column) * arguments.depth + position) * 2) =
-                        weights[item / 4][item % 4];
-                }
-            }
-        }
-    }
-}

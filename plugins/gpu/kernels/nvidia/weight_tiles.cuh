@@ -63,7 +63,18 @@ DEVICE uint32_t insert_bits(uint32_t bits, uint32_t mask, uint32_t rest) {
 constexpr uint32_t PAIR_1024 = 0x64006400;
 constexpr uint32_t PAIR_64 = 0x54005400;
 
-/* A unit in shared memory, as one lane reads it. The halves of a scale word belong to the lane's
+constexpr uint32_t PAIR_1 = 0x3c003c00;
+
+/* A block's scale, and the factor of one of its groups. Only the K types have factors. */
+struct scale_factors {
+    uint32_t whole, own;
+
+    METHOD uint32_t product() const {
+        return unit_quarters() == 4 ? pair_multiply(whole, own) : whole;
+    }
+};
+
+/* A unit, as one lane reads it. The halves of a scale word belong to the lane's
    two columns. */
 struct weight_unit {
     const unsigned char *bytes;
@@ -127,17 +138,17 @@ struct weight_unit {
     }
 
     /* For a step of 16. */
-    METHOD uint32_t scale_at(int step) const {
+    METHOD scale_factors scale_at(int step) const {
         if (weights_are(TY_Q6_K)) {
-            return pair_multiply(byte_of(fields[step / 2], step % 2), fields[8]);
+            return {fields[8], byte_of(fields[step / 2], step % 2)};
         }
-        return unit_quarters() == 4 ? pair_multiply(factor(step / 2), fields[0])
-                                    : fields[step / 2 % 4];
+        return unit_quarters() == 4 ? scale_factors{fields[0], factor(step / 2)}
+                                    : scale_factors{fields[step / 2 % 4], PAIR_1};
     }
 
-    METHOD uint32_t minimum_at(int step) const {
-        return unit_quarters() == 4 ? pair_multiply(factor(8 + step / 2), fields[1])
-                                    : fields[4 + step / 2 % 4];
+    METHOD scale_factors minimum_at(int step) const {
+        return unit_quarters() == 4 ? scale_factors{fields[1], factor(8 + step / 2)}
+                                    : scale_factors{fields[4 + step / 2 % 4], PAIR_1};
     }
 
     /* Where the high bits of a step's first column start. The second's are 4 places up. */
@@ -196,8 +207,8 @@ struct weight_unit {
         uint32_t high[4] = {};
         read_quarter(quarter, low, high);
         UNROLL for (int step = 0; step < QUARTER_STEPS; step++) {
-            uint32_t scale = scale_at(quarter * QUARTER_STEPS + step);
-            uint32_t minimum = minimum_at(quarter * QUARTER_STEPS + step);
+            uint32_t scale = scale_at(quarter * QUARTER_STEPS + step).product();
+            uint32_t minimum = minimum_at(quarter * QUARTER_STEPS + step).product();
             uint32_t codes[2][2];
             read_codes(low, high, 2 * step, codes[0]);
             read_codes(low, high, 2 * step + 1, codes[1]);
