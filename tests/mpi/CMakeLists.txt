@@ -23,7 +23,10 @@ set_target_properties(card PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${cards}")
 file(WRITE "${cards}/card.ini" "[plugin]\nname = card\nlibrary = libcard.so\nprobe = inline\n")
 
 set(launched "${CMAKE_COMMAND}" -E env "TENSORYARD_MPIEXEC=${MPIEXEC_EXECUTABLE}" ${pytest})
-tensoryard_add_test(mpi-contract COMMAND ${launched} "${CMAKE_CURRENT_SOURCE_DIR}/test_contract.py")
-tensoryard_add_test(mpi-jobs COMMAND ${launched} "${CMAKE_CURRENT_SOURCE_DIR}/test_jobs.py" LABELS slow)
-tensoryard_add_test(mpi-models COMMAND ${launched} "${CMAKE_CURRENT_SOURCE_DIR}/test_models.py"
-                    LABELS slow)
+set(contract ${launched} "${CMAKE_CURRENT_SOURCE_DIR}/test_contract.py")
+tensoryard_add_test(mpi-contract COMMAND ${contract} -k "not conforms")
+tensoryard_add_test(mpi-check COMMAND ${contract} -k conforms LABELS slow)
+foreach(name IN ITEMS jobs models)
+  tensoryard_add_test(mpi-${name} COMMAND ${launched} "${CMAKE_CURRENT_SOURCE_DIR}/test_${name}.py"
+                      LABELS slow)
+endforeach()
