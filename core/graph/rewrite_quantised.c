@@ -47,7 +47,8 @@ static ty_term *varying_input(const ty_term *term) {
 }
 
 static bool is_requantised(const ty_term *term) {
-    for (uint32_t step = 0; step < MOST_STEPS / 2 && ty_match_private(term); step++) {
+    for (uint32_t step = 0; step < MOST_STEPS / 2 && term != NULL && ty_match_private(term);
+         step++) {
         const ty_term *user = term->user;
         if (ty_match_op(user, TY_OP_QUANTIZE)) {
             return user->inputs[0] == term && is_byte(user->dtype);

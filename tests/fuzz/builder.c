@@ -6,6 +6,9 @@
 
 enum { OUTPUTS = 2, SETUPS = 6 };
 
+static const char composites[] = "softmax, layer_norm, group_norm, attention, rotary, conv, "
+                                 "conv_transpose, upsample, quantize, dequantize";
+
 static const char *const machine[] = {FUZZ_VAST_DEVICE,
                                       "device.sim:a.memory",
                                       "1 MiB",
@@ -24,8 +27,7 @@ static const char *const machine[] = {FUZZ_VAST_DEVICE,
                                       "device.sim:plain.epilogues",
                                       "off",
                                       "device.sim:plain.unsupported_ops",
-                                      "softmax, layer_norm, group_norm, attention, rotary, conv, "
-                                      "conv_transpose, upsample, quantize, dequantize",
+                                      composites,
                                       "core.devices",
                                       "sim,cpu",
                                       "core.threads",

@@ -32,7 +32,9 @@ void scene_fill(ty_dtype dtype, void *data, uint64_t bytes) {
 }
 
 static ty_status fill_weight(void *user, void *data, uint64_t bytes, ty_error *error) {
-    (void)error;
+    if (bytes > 1 << 20) {
+        return ty_fail(error, TY_IO_ERROR, "this weight is only for planning");
+    }
     scene_fill((ty_dtype)(uintptr_t)user, data, bytes);
     return TY_OK;
 }
