@@ -16,13 +16,14 @@ import tempfile
 import time
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import onnxruntime
-from export_models import NAMES, example_inputs
+import onnxruntime_peer
+from export_models import NAMES, example_inputs, input_flags
 
 # ONNX Runtime's workers spin for a while after a run, on the cores that the other side needs.
-SETTLING_SECONDS = 0.3
+SETTLING_SECONDS = 0.15
 MAX_ERROR = 1e-4
 
 
@@ -42,62 +43,57 @@ class Row:
         return self.tensoryard_ms / self.onnxruntime_ms
 
 
-def time_peer(
-    session: onnxruntime.InferenceSession, inputs: dict[str, np.ndarray], runs: int
-) -> float:
+def time_peer(session: Any, inputs: dict[str, np.ndarray], runs: int) -> float:
     times = []
-    for _ in range(runs + 1):
+    for _ in range(runs):
         start = time.perf_counter()
         session.run(None, inputs)
         times.append((time.perf_counter() - start) * 1e3)
-    time.sleep(SETTLING_SECONDS)
-    return statistics.median(times[1:])
+    return statistics.median(times)
 
 
-def peak_resident_bytes(command: list[str]) -> int:
-    """Asks a small process to start the command: a child inherits its parent's peak."""
+def run_with_peak(command: list[str]) -> tuple[Any, int]:
+    """Gives a command's JSON output and its peak resident bytes.
+
+    A small process starts it, since a child inherits its parent's peak.
+    """
     launcher = (
-        "import resource, subprocess, sys;"
-        "subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL);"
-        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+        "import os, sys;"
+        "_, status, usage = os.wait4(os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ), 0);"
+        "print(usage.ru_maxrss); sys.exit(status != 0)"
     )
-    return int(subprocess.check_output([sys.executable, "-S", "-c", launcher, *command])) * 1024
+    output = subprocess.check_output([sys.executable, "-S", "-c", launcher, *command], text=True)
+    report, kibibytes = output.rsplit(maxsplit=1)
+    return json.loads(report), int(kibibytes) * 1024
 
 
-def measure(options: argparse.Namespace, name: str, batch: int, threads: int, work: Path) -> Row:
-    model = options.models / f"{name}.onnx"
+def measure(options: argparse.Namespace, session: Any, name: str, batch: int, work: Path) -> Row:
+    threads = session.get_session_options().intra_op_num_threads
     inputs = example_inputs(name, batch)
-    arguments = [str(model), "--json", "--devices", "cpu:0", "--threads", str(threads)]
-    arguments += ["--set", f"plugin.cpu.isa={options.isa}"]
-    for key, value in inputs.items():
-        np.save(work / f"{key}.npy", value)
-        arguments += ["--input", f"{key}={work / key}.npy"]
+    arguments = [str(options.models / f"{name}.onnx"), "--json", "--devices", "cpu:0"]
+    arguments += ["--threads", str(threads), "--set", f"plugin.cpu.isa={options.isa}"]
+    arguments += input_flags(inputs, work)
 
-    settings = onnxruntime.SessionOptions()
-    settings.intra_op_num_threads = threads
-    session = onnxruntime.InferenceSession(model, settings, providers=["CPUExecutionProvider"])
     expected = session.run(None, inputs)[0]
-
-    resident = peak_resident_bytes([options.program, "run", *arguments, "--output-dir", str(work)])
-    actual = np.load(work / "output_0.npy")
-    plan = json.loads(subprocess.check_output([options.program, "plan", *arguments]))
-
     runs = max(3, round(options.seconds * 1e3 / time_peer(session, inputs, 1)))
     bench = [options.program, "bench", *arguments, "--runs", str(runs), "--warmup", "1"]
     ours = []
     theirs = []
     for _ in range(options.rounds):
-        ours.append(json.loads(subprocess.check_output(bench))["median_ms"])
+        time.sleep(SETTLING_SECONDS)
+        report, resident = run_with_peak([*bench, "--output-dir", str(work)])
+        ours.append(report["median_ms"])
         theirs.append(time_peer(session, inputs, runs))
+    difference = np.load(work / "output_0.npy") - expected
     return Row(
         model=name,
         batch=batch,
         threads=threads,
         tensoryard_ms=statistics.median(ours),
         onnxruntime_ms=statistics.median(theirs),
-        predicted_ms=plan["predicted_ms"],
-        error=float(np.linalg.norm(actual - expected) / np.linalg.norm(expected)),
-        memory_ratio=resident / plan["devices"][0]["peak_bytes"],
+        predicted_ms=report["plan"]["predicted_ms"],
+        error=float(np.linalg.norm(difference) / np.linalg.norm(expected)),
+        memory_ratio=resident / report["plan"]["devices"][0]["peak_bytes"],
     )
 
 
@@ -108,7 +104,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--names", nargs="+", choices=NAMES, default=NAMES)
     parser.add_argument("--batches", nargs="+", type=int, default=[1, 8])
     parser.add_argument("--threads", nargs="+", type=int, default=[2])
-    parser.add_argument("--isa", default="auto", help="plugin.cpu.isa; the peer uses its best")
+    parser.add_argument("--isa", default="auto", help="plugin.cpu.isa; avx2 holds the peer too")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=1, help="of runs in each turn")
     parser.add_argument("--json", type=Path, help="also write the rows to this file")
@@ -117,14 +113,17 @@ def parse_options() -> argparse.Namespace:
 
 def main() -> int:
     options = parse_options()
-    print(f"ONNX Runtime {onnxruntime.__version__}; times in ms")
+    if options.isa.startswith("avx2"):
+        onnxruntime_peer.hold_to_avx2(options.program)
+    print(f"{onnxruntime_peer.describe()}; times in ms")
     print("model     batch threads  tensoryard  onnxruntime  ratio  predicted    error  memory")
     rows = []
     for threads in options.threads:
         for name in options.names:
+            session = onnxruntime_peer.open_session(options.models / f"{name}.onnx", threads)
             for batch in options.batches:
                 with tempfile.TemporaryDirectory() as work:
-                    row = measure(options, name, batch, threads, Path(work))
+                    row = measure(options, session, name, batch, Path(work))
                 rows.append(row)
                 print(
                     f"{name:9} {batch:5} {threads:7} {row.tensoryard_ms:11.2f}"

@@ -50,6 +50,15 @@ def example_inputs(
     }
 
 
+def input_flags(inputs: dict[str, np.ndarray], folder: Path) -> list[str]:
+    """Saves the inputs in the folder, and gives the arguments that pass them to `tensoryard`."""
+    flags = []
+    for key, value in inputs.items():
+        np.save(folder / f"{key}.npy", value)
+        flags += ["--input", f"{key}={folder / key}.npy"]
+    return flags
+
+
 def output_name(name: str) -> str:
     return "last_hidden_state" if name in TEXT_MODELS else "logits"
 

@@ -12,6 +12,11 @@ tensoryard_add_suite(cpu-tied SOURCES tied.c LIBRARIES run-rig tensoryard)
 
 add_executable(bench-cpu-kernels ../bench/cpu_kernels.c)
 target_link_libraries(bench-cpu-kernels PRIVATE cpu-rig)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64)$")
+  add_library(bench-hide-avx512 MODULE ../bench/hide_avx512.c)
+  set_target_properties(bench-hide-avx512 PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY
+                                                               "${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")
+endif()
 
 # An instruction set that the processor lacks gives no device, and so a skipped test.
 foreach(isa portable avx2 avx512)
