@@ -135,9 +135,8 @@ static const ty_option options[] = {
         .struct_size = sizeof(ty_option),
         .type = TY_OPTION_CHOICE,
         .key = "activations",
-        .default_value = "int8",
-        .help =
-            "The precision of activations under block-quantised weights; int16 is twice the work",
+        .default_value = "int16",
+        .help = "The precision of activations under block-quantised weights; int8 is half the work",
         .choices = "int8|int16",
     },
 };
