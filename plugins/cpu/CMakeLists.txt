@@ -16,7 +16,12 @@ function(tensoryard_cpu_kernels isa)
   target_link_libraries(tensoryard-cpu PRIVATE ${target})
 endfunction()
 
-tensoryard_cpu_kernels(portable)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
+  # GCC's first scheduling pass moves a tile's loads so far up that its sums are spilled.
+  tensoryard_cpu_kernels(neon $<$<C_COMPILER_ID:GNU>:-fno-schedule-insns>)
+else()
+  tensoryard_cpu_kernels(portable)
+endif()
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64)$")
   tensoryard_cpu_kernels(avx2 -mavx2 -mfma -mf16c)
   tensoryard_cpu_kernels(avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mf16c)

@@ -44,9 +44,20 @@ static const cpu_kernels *extended_kernels(cpu_isa isa) {
         return avx512 ? &cpu_kernels_avx512 : NULL;
     case CPU_ISA_AVX512_VNNI:
         return vnni ? &cpu_kernels_vnni_avx512 : NULL;
-    default:
+    case CPU_ISA_AMX:
         return vnni && enable_amx() ? &cpu_kernels_amx_avx512 : NULL;
+    default:
+        return NULL;
     }
+}
+#elif defined(__aarch64__)
+#include <sys/auxv.h>
+
+static const cpu_kernels *extended_kernels(cpu_isa isa) {
+    if (isa == CPU_ISA_NEON_DOT && (getauxval(AT_HWCAP) & HWCAP_ASIMDDP)) {
+        return &cpu_kernels_dot_neon;
+    }
+    return isa == CPU_ISA_NEON ? &cpu_kernels_neon : NULL;
 }
 #else
 static const cpu_kernels *extended_kernels(cpu_isa isa) {
@@ -59,13 +70,17 @@ const cpu_kernels *cpu_machine_kernels(cpu_isa isa) {
     if (isa > CPU_ISA_PORTABLE) {
         return extended_kernels(isa);
     }
-    for (cpu_isa best = CPU_ISA_AMX; isa == CPU_ISA_AUTO && best > CPU_ISA_PORTABLE; best--) {
+    for (cpu_isa best = CPU_ISA_COUNT - 1; isa == CPU_ISA_AUTO && best > CPU_ISA_PORTABLE; best--) {
         const cpu_kernels *kernels = extended_kernels(best);
         if (kernels) {
             return kernels;
         }
     }
+#if defined(__aarch64__)
+    return &cpu_kernels_neon; /* which every such processor has */
+#else
     return &cpu_kernels_portable;
+#endif
 }
 
 /* Copies the rest of the first line that holds `key`, less the blanks and colon that follow it. */

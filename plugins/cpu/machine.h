@@ -12,7 +12,10 @@ typedef enum cpu_isa {
     CPU_ISA_AVX2_VNNI,
     CPU_ISA_AVX512,
     CPU_ISA_AVX512_VNNI,
-    CPU_ISA_AMX
+    CPU_ISA_AMX,
+    CPU_ISA_NEON,
+    CPU_ISA_NEON_DOT,
+    CPU_ISA_COUNT
 } cpu_isa;
 
 /* NULL if this processor cannot run them. */

@@ -3,7 +3,6 @@
 #include "machine.h"
 #include "ops/weights.h"
 
-#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -35,6 +34,7 @@ static ty_status create(const ty_host *host, ty_plugin **out_plugin, uint32_t *o
         .threads = (uint32_t)cpu_clamp(host->thread_count, 1, MAX_THREADS),
         .activation_bytes = 1 + (uint32_t)ty_host_option(host, NULL, "activations").integer};
     plugin->processor = cpu_machine_processor();
+    plugin->engine.speeds = cpu_speeds_of(kernels, plugin->processor.hertz, plugin->engine.threads);
     *out_plugin = plugin;
     *out_device_count = 1;
     return TY_OK;
@@ -54,10 +54,7 @@ static ty_status check_device(uint32_t device, ty_error *error) {
 static ty_status describe(ty_plugin *plugin, uint32_t device, ty_device_description *description,
                           ty_error *error) {
     TY_TRY(check_device(device, error));
-    double threads = plugin->engine.threads;
-    double flops = threads * plugin->processor.hertz * plugin->engine.kernels->flops_per_cycle;
-    /* One core cannot keep the memory controllers busy, and many soon do. */
-    double bandwidth = 12e9 * pow(threads, 0.7);
+    const cpu_speeds speeds = plugin->engine.speeds;
     ty_device_description full = {
         .struct_size = description->struct_size,
         .kind = TY_KIND_CPU,
@@ -66,11 +63,11 @@ static ty_status describe(ty_plugin *plugin, uint32_t device, ty_device_descript
         .max_streams = MAX_STREAMS,
         .preferred_chunk = 256 << 20,
         .alignment = CPU_CACHE_LINE,
-        .flops_f32 = flops,
-        .flops_f16 = flops,
-        .bandwidth = bandwidth,
-        .link_bandwidth = bandwidth,
-        .node_cost = 2e-7,
+        .flops_f32 = speeds.flops,
+        .flops_f16 = speeds.flops,
+        .bandwidth = speeds.bandwidth,
+        .link_bandwidth = speeds.bandwidth,
+        .node_cost = CPU_NODE_SECONDS,
         .partition_cost = 5e-8,
     };
     (void)snprintf(full.product, sizeof full.product, "%s (%s, %u thread%s)",
@@ -95,6 +92,7 @@ static ty_status supports(ty_plugin *plugin, uint32_t device, const ty_node *nod
     ty_draft_copy(&draft, node);
     const cpu_operation *operation = cpu_operation_choose(&draft.node);
     support->supported = 1;
+    support->seconds = cpu_predict(&plugin->engine, &draft.node, 1);
     if (operation->require) {
         operation->require(&plugin->engine, &draft.node, support);
     }
@@ -129,7 +127,7 @@ static const ty_option options[] = {
         .key = "isa",
         .default_value = "auto",
         .help = "The instruction set of the kernels; auto is the best that the processor has",
-        .choices = "auto|portable|avx2|avx2-vnni|avx512|avx512-vnni|amx",
+        .choices = "auto|portable|avx2|avx2-vnni|avx512|avx512-vnni|amx|neon|neon-dot",
     },
     {
         .struct_size = sizeof(ty_option),

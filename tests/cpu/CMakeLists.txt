@@ -32,3 +32,10 @@ foreach(isa avx2-vnni avx512-vnni amx)
 endforeach()
 # The suites above already take these two through the sanitizers.
 set_tests_properties(cpu-conformance-avx2 cpu-conformance-avx512 PROPERTIES LABELS slow)
+
+if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
+  tensoryard_add_test(
+    cpu-neon COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/aarch64/check.sh" "${CMAKE_CURRENT_BINARY_DIR}/aarch64"
+                     -G "${CMAKE_GENERATOR}" -DTENSORYARD_WERROR=${TENSORYARD_WERROR}
+    LABELS slow)
+endif()

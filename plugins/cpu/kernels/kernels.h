@@ -187,7 +187,7 @@ typedef struct cpu_kernels {
     int64_t lanes;          /* floats in a vector */
     int64_t panel;          /* columns in a full tile */
     double flops_per_cycle; /* that one core sustains in a large product */
-    bool vnni;
+    bool fused_dots;        /* VNNI or SDOT */
     /* NULL without AMX. */
     cpu_round_function *round_bf16;
     cpu_blocks_function *multiply_amx;
@@ -203,5 +203,7 @@ extern const cpu_kernels cpu_kernels_vnni_avx2;
 extern const cpu_kernels cpu_kernels_avx512;
 extern const cpu_kernels cpu_kernels_vnni_avx512;
 extern const cpu_kernels cpu_kernels_amx_avx512;
+extern const cpu_kernels cpu_kernels_neon;
+extern const cpu_kernels cpu_kernels_dot_neon;
 
 #endif

@@ -26,6 +26,38 @@ INLINE void step(tile_sums sums, const float *const *left, int64_t offset, const
     }
 }
 
+/* STEPS steps along contiguous left rows. */
+INLINE void steps(tile_sums sums, const float *const *left, int64_t offset, const float *right,
+                  const int rows, const int vectors) {
+#if defined(NEON)
+    /* A multiply-add takes its factor from any lane, so one load of a row serves all the steps.
+       That leaves two registers for the right operand. */
+    vector elements[CPU_TILE_ROWS];
+    UNROLL
+    for (int row = 0; row < rows; row++) {
+        elements[row] = vector_load(left[row] + offset);
+    }
+#define STEP(lane)                                                                                 \
+    UNROLL                                                                                         \
+    for (int part = 0; part < vectors; part++) {                                                   \
+        const vector column = vector_load(right + ((lane)*vectors + part) * LANES);                \
+        UNROLL                                                                                     \
+        for (int row = 0; row < rows; row++) {                                                     \
+            __asm__ volatile("fmla %0.4s, %1.4s, %2.s[" #lane "]"                                  \
+                             : "+w"(sums[row][part])                                               \
+                             : "w"(column), "w"(elements[row]));                                   \
+        }                                                                                          \
+    }
+    STEP(0) STEP(1) STEP(2) STEP(3)
+#else
+    const int width = vectors * LANES;
+    step(sums, left, offset, right, rows, vectors);
+    step(sums, left, offset + 1, right + width, rows, vectors);
+    step(sums, left, offset + 2, right + 2 * width, rows, vectors);
+    step(sums, left, offset + 3, right + 3 * width, rows, vectors);
+#endif
+}
+
 typedef struct prefetcher {
     const char *stream;
     int64_t step;
@@ -71,10 +103,7 @@ INLINE void accumulate(tile_sums sums, const cpu_tile *tile, int64_t panel, cons
             for (const int64_t stop = tile->depth - STEPS; offset <= stop; offset += STEPS) {
                 OPAQUE(offset);
                 prefetch(&ahead, tile, width);
-                step(sums, left, offset, right, rows, vectors);
-                step(sums, left, offset + 1, right + width, rows, vectors);
-                step(sums, left, offset + 2, right + 2 * width, rows, vectors);
-                step(sums, left, offset + 3, right + 3 * width, rows, vectors);
+                steps(sums, left, offset, right, rows, vectors);
                 right += STEPS * width;
             }
         }

@@ -98,8 +98,11 @@ static void add_offsets(const tile *self) {
 DEFINE_TILES(nibbles, DOT_NIBBLES)
 DEFINE_TILES(narrow, DOT_NARROW)
 DEFINE_TILES(signed, DOT_SIGNED)
-#if LANES > 4
-DEFINE_TILES(vnni, DOT_VNNI)
+#if DOT_CAN_FUSE
+DEFINE_TILES(fused, DOT_FUSED)
+#endif
+#if defined(NEON)
+DEFINE_TILES(fused_signed, DOT_FUSED_SIGNED)
 #endif
 
 static const struct {
@@ -109,14 +112,18 @@ static const struct {
     [DOT_NIBBLES] = {nibbles_full, nibbles_short},
     [DOT_NARROW] = {narrow_full, narrow_short},
     [DOT_SIGNED] = {signed_full, signed_short},
-#if LANES > 4
-    [DOT_VNNI] = {vnni_full, vnni_short},
+#if DOT_CAN_FUSE
+    [DOT_FUSED] = {fused_full, fused_short},
+#endif
+#if defined(NEON)
+    [DOT_FUSED_SIGNED] = {fused_signed_full, fused_signed_short},
 #endif
 };
 
 void KERNEL(multiply_groups)(const cpu_blocks *product) {
     const cpu_format format = cpu_format_of(product->dtype);
-    const dot_method how = LANES > 4 && product->vnni ? DOT_VNNI : dot_without_vnni(product->dtype);
+    const dot_method how = DOT_CAN_FUSE && product->fused_dots ? dot_fused(product->dtype)
+                                                               : dot_paired(product->dtype);
     KERNEL(expand)(product);
     tile self = {.left = product->left,
                  .right = product->buffer,

@@ -63,9 +63,9 @@ INLINE void multiply_rows(const ty_dtype dtype, const cpu_blocks *product) {
     const float *left = product->left;
     for (int64_t row = 0; row < product->rows; row++) {
         float *sums = product->sums + row * CPU_SUMS_STRIDE;
-        left = LANES > 4 && product->vnni
-                   ? multiply_row(dtype, DOT_VNNI, product, left, sums)
-                   : multiply_row(dtype, dot_without_vnni(dtype), product, left, sums);
+        left = DOT_CAN_FUSE && product->fused_dots
+                   ? multiply_row(dtype, dot_fused(dtype), product, left, sums)
+                   : multiply_row(dtype, dot_paired(dtype), product, left, sums);
     }
 }
 

@@ -53,7 +53,7 @@ enum {
    is [tile][group][row of the tile], and both it and the sums are padded to whole tiles. */
 typedef struct cpu_blocks {
     ty_dtype dtype;
-    bool vnni;
+    bool fused_dots;
     int64_t rows;
     int64_t depth;
     const float *left;

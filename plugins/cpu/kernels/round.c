@@ -5,6 +5,9 @@
 INLINE void store_low_bytes(char *target, vector_bits lanes) {
 #if LANES == 16
     _mm_storeu_si128((__m128i_u *)target, _mm512_cvtepi32_epi8((__m512i)lanes));
+#elif defined(NEON)
+    const uint8x8_t bytes = vqtbl1_u8((uint8x16_t)lanes, (uint8x8_t){0, 4, 8, 12});
+    memcpy(target, &bytes, LANES);
 #else
     /* Joining neighbouring lanes twice leaves four lanes' bytes in each of the first. */
     lanes &= 255;

@@ -4,11 +4,12 @@
 #define TEXT_OF(isa) #isa
 #define KERNEL_ENTRY(result, name, parameters) .name = KERNEL(name),
 
-/* Two multiply-add units kept 85% busy; SSE2 has none, and so does half the work. */
-#if LANES > 4 || defined(__aarch64__)
-#define FLOPS_PER_LANE 3.4
+/* For each cycle of the base clock: two multiply-add units, a little faster than that clock and not
+   always busy. SSE2 has none, and so does half the work. */
+#if LANES > 4 || defined(NEON)
+#define FLOPS_PER_LANE 4.0
 #else
-#define FLOPS_PER_LANE 1.5
+#define FLOPS_PER_LANE 2.0
 #endif
 
 #define COMMON_ENTRIES                                                                             \
@@ -18,11 +19,14 @@
 const cpu_kernels KERNEL(kernels) = {.name = TEXT(CPU_ISA), COMMON_ENTRIES};
 #if LANES > 4
 const cpu_kernels KERNEL(kernels_vnni) = {
-    .name = TEXT(CPU_ISA) "-vnni", .vnni = true, COMMON_ENTRIES};
+    .name = TEXT(CPU_ISA) "-vnni", .fused_dots = true, COMMON_ENTRIES};
+#endif
+#if defined(NEON)
+const cpu_kernels KERNEL(kernels_dot) = {.name = "neon-dot", .fused_dots = true, COMMON_ENTRIES};
 #endif
 #if LANES == 16
 const cpu_kernels KERNEL(kernels_amx) = {.name = "amx",
-                                         .vnni = true,
+                                         .fused_dots = true,
                                          .round_bf16 = KERNEL(round_bf16),
                                          .multiply_amx = KERNEL(multiply_amx),
                                          COMMON_ENTRIES};

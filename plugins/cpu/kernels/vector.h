@@ -25,6 +25,7 @@
 #define EACH_LANE(F) F(0), F(1), F(2), F(3)
 #if defined(__aarch64__)
 #include <arm_neon.h>
+#define NEON
 #define PANEL_VECTORS 4
 #else
 #define PANEL_VECTORS 2
@@ -111,6 +112,12 @@ INLINE vector vector_load_part(const void *source, int64_t count) {
     return _mm512_maskz_loadu_ps((__mmask16)((1U << count) - 1), source);
 #elif LANES == 8
     return _mm256_maskload_ps(source, (__m256i)vector_first(count));
+#elif defined(NEON)
+    const float *elements = source;
+    float32x4_t value = {0};
+    value = count > 0 ? vld1q_lane_f32(elements, value, 0) : value;
+    value = count > 1 ? vld1q_lane_f32(elements + 1, value, 1) : value;
+    return (vector)(count > 2 ? vld1q_lane_f32(elements + 2, value, 2) : value);
 #else
     vector value = {0};
     memcpy(&value, source, (size_t)count * sizeof(float));
@@ -137,6 +144,8 @@ INLINE vector vector_multiply_add(vector sum, vector left, vector right) {
 #if LANES > 4
     __asm__("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(left), "v"(right));
     return sum;
+#elif defined(NEON)
+    return (vector)vfmaq_f32((float32x4_t)sum, (float32x4_t)left, (float32x4_t)right);
 #else
     return sum + left * right;
 #endif
@@ -169,11 +178,19 @@ INLINE vector_mask vector_is_nan(vector value) {
 
 /* These two give NaN if either is. */
 INLINE vector vector_maximum(vector first, vector second) {
+#if defined(NEON)
+    return (vector)vmaxq_f32((float32x4_t)first, (float32x4_t)second);
+#else
     return vector_select(vector_is_nan(first), first, vector_max(first, second));
+#endif
 }
 
 INLINE vector vector_minimum(vector first, vector second) {
+#if defined(NEON)
+    return (vector)vminq_f32((float32x4_t)first, (float32x4_t)second);
+#else
     return vector_select(vector_is_nan(first), first, vector_min(first, second));
+#endif
 }
 
 INLINE vector vector_sqrt(vector value) {
@@ -181,26 +198,36 @@ INLINE vector vector_sqrt(vector value) {
     return _mm512_sqrt_ps(value);
 #elif LANES == 8
     return _mm256_sqrt_ps(value);
+#elif defined(NEON)
+    return (vector)vsqrtq_f32((float32x4_t)value);
 #else
     return (vector){sqrtf(value[0]), sqrtf(value[1]), sqrtf(value[2]), sqrtf(value[3])};
 #endif
 }
 
 INLINE float vector_total(vector value) {
+#if defined(NEON)
+    return vaddvq_f32((float32x4_t)value);
+#else
     UNROLL
     for (int width = LANES; width > 1; width /= 2) {
         value = SHUFFLE(value, value, LANE_EVEN) + SHUFFLE(value, value, LANE_ODD);
     }
     return value[0];
+#endif
 }
 
 /* Of lanes that are not NaN. */
 INLINE float vector_largest(vector value) {
+#if defined(NEON)
+    return vmaxnmvq_f32((float32x4_t)value);
+#else
     UNROLL
     for (int width = LANES; width > 1; width /= 2) {
         value = vector_max(SHUFFLE(value, value, LANE_EVEN), SHUFFLE(value, value, LANE_ODD));
     }
     return value[0];
+#endif
 }
 
 INLINE vector vector_from_f16(vector_halves halves) {
@@ -208,7 +235,7 @@ INLINE vector vector_from_f16(vector_halves halves) {
     return _mm512_cvtph_ps((__m256i)halves);
 #elif LANES == 8
     return _mm256_cvtph_ps((__m128i)halves);
-#elif defined(__aarch64__)
+#elif defined(NEON)
     return (vector)vcvt_f32_f16((float16x4_t)halves);
 #else
     return (vector){ty_f16_to_f32(halves[0]), ty_f16_to_f32(halves[1]), ty_f16_to_f32(halves[2]),
@@ -221,7 +248,7 @@ INLINE vector_halves vector_to_f16(vector value) {
     return (vector_halves)_mm512_maskz_cvtps_ph(0xffff, value, _MM_FROUND_TO_NEAREST_INT);
 #elif LANES == 8
     return (vector_halves)_mm256_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT);
-#elif defined(__aarch64__)
+#elif defined(NEON)
     return (vector_halves)vcvt_f16_f32((float32x4_t)value);
 #else
     return (vector_halves){ty_f32_to_f16(value[0]), ty_f32_to_f16(value[1]),
@@ -234,6 +261,8 @@ INLINE vector vector_from_bf16(vector_halves halves) {
     return (vector)((vector_bits)_mm512_cvtepu16_epi32((__m256i)halves) << 16);
 #elif LANES == 8
     return (vector)((vector_bits)_mm256_cvtepu16_epi32((__m128i)halves) << 16);
+#elif defined(NEON)
+    return (vector)vshll_n_u16((uint16x4_t)halves, 16);
 #else
     return (vector)(__builtin_convertvector(halves, vector_bits) << 16);
 #endif

@@ -27,15 +27,23 @@ INLINE vector vector_with_sign(vector magnitude, vector sign) {
 }
 
 INLINE vector vector_round(vector x) {
+#if defined(NEON)
+    return (vector)vrndnq_f32((float32x4_t)x);
+#else
     const float all_integers = 8388608.0F;
     vector size = vector_abs(x);
     vector rounded = (size + all_integers) - all_integers;
     return vector_with_sign(vector_select(size < all_integers, rounded, size), x);
+#endif
 }
 
 INLINE vector vector_floor(vector x) {
+#if defined(NEON)
+    return (vector)vrndmq_f32((float32x4_t)x);
+#else
     vector nearest = vector_round(x);
     return vector_select(nearest > x, nearest - 1.0F, nearest);
+#endif
 }
 
 /* 2 to the power of each integer from -127, which gives 0, to 127. */

@@ -379,6 +379,8 @@ static int64_t count_key_parts(const ty_operand *operands, int64_t threads) {
 }
 
 static void require(const cpu_engine *engine, const ty_node *node, ty_support *support) {
+    /* Its products are shallow, and it first packs the keys. */
+    support->seconds = cpu_predict(engine, node, 1.5);
     if (count_key_parts(node->operands, engine->threads) > 1) {
         const int64_t sums =
             cpu_round_up(node->operands[VALUE].shape[FEATURE], engine->kernels->lanes);

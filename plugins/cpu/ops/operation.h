@@ -9,11 +9,18 @@
 
 enum { CPU_MAX_OPERANDS = TY_MAX_INPUTS + TY_MAX_OUTPUTS };
 
+/* Of all the threads together, in a second. */
+typedef struct cpu_speeds {
+    double flops; /* in a large f32 product */
+    double bandwidth;
+} cpu_speeds;
+
 typedef struct cpu_engine {
     const cpu_kernels *kernels;
     cpu_pool *pool; /* NULL in a query */
     uint32_t threads;
     uint32_t activation_bytes; /* under block-quantised weights: 1 or 2 */
+    cpu_speeds speeds;
 } cpu_engine;
 
 /* One run of one node. */
@@ -31,7 +38,7 @@ typedef struct cpu_call {
 typedef struct cpu_operation {
     /* Gives the same answer once an operand is packed. */
     bool (*accepts)(const ty_node *node);
-    /* Optional: asks for scratch and packing. */
+    /* Optional: asks for scratch and packing, and may predict the time. */
     void (*require)(const cpu_engine *engine, const ty_node *node, ty_support *support);
     /* Optional: makes the call's state, as one block for free(). NULL if there is no memory. */
     void *(*prepare)(const cpu_engine *engine, const ty_node *node);
@@ -73,6 +80,13 @@ extern const cpu_operation cpu_reference;
 
 bool cpu_operation_is_known(const ty_node *node);
 const cpu_operation *cpu_operation_choose(const ty_node *node);
+
+/* ---- The cost model ---- */
+
+#define CPU_NODE_SECONDS 2e-7
+cpu_speeds cpu_speeds_of(const cpu_kernels *kernels, double hertz, uint32_t threads);
+/* A node's seconds, if each of its multiply-adds costs `product_cost` of an f32 product's. */
+double cpu_predict(const cpu_engine *engine, const ty_node *node, double product_cost);
 
 /* ---- Shared by the operations ---- */
 

@@ -178,7 +178,7 @@ static void run_task(const void *context, int64_t index, void *memory) {
         memset(space->sums + cleared * CPU_SUMS_STRIDE, 0, (size_t)(end - begin) * sizeof(float));
     }
     cpu_blocks blocks = {.dtype = weights->dtype,
-                         .vnni = weights->kernels->vnni,
+                         .fused_dots = weights->kernels->fused_dots,
                          .rows = cpu_min(end_line, self->rows * self->terms) - line,
                          .buffer = space->buffer};
     cpu_chunk chunk = {.batch = index / self->column_blocks / self->row_blocks};
@@ -231,6 +231,18 @@ static bool accepts(const ty_node *node) {
     return cpu_are_narrow_floats(node, 1) && ty_dtype_is_quantised(node->operands[1].dtype);
 }
 
+/* The time of a line's multiply-add over an f32 product's. */
+static double relative_cost(const product *self) {
+    const cpu_kernels *kernels = self->weights.kernels;
+    const bool nibbles = self->weights.dtype == TY_Q4_0 || self->weights.dtype == TY_Q4_K;
+    if (self->how.multiply == kernels->multiply_amx) {
+        return 0.25;
+    }
+    const double paired = (nibbles ? 0.45 : 0.75) * (kernels->lanes > CPU_MIN_LANES ? 1 : 1.5);
+    /* A single row also bears all the unpacking. */
+    return (kernels->fused_dots ? 0.4 : paired) * (self->how.tile_rows == 1 ? 1.8 : 1);
+}
+
 static void require(const cpu_engine *engine, const ty_node *node, ty_support *support) {
     support->packing[1] =
         cpu_weights_packing(engine->kernels, CPU_FORM_MATRIX, 1, &node->operands[1]);
@@ -238,6 +250,7 @@ static void require(const cpu_engine *engine, const ty_node *node, ty_support *s
     measure(&self, engine, node, NULL);
     const int64_t words = tile_offset(&self, (cpu_chunk){.batch = self.weights.batches.size}, 0);
     support->scratch_bytes = (uint64_t)words * sizeof(float);
+    support->seconds = cpu_predict(engine, node, (double)self.terms * relative_cost(&self));
 }
 
 static ty_status run(const cpu_call *call, ty_error *error) {

@@ -218,6 +218,14 @@ static int64_t count_squares(const ty_operand *output) {
            cpu_divide_up(output->shape[3], OUTPUTS);
 }
 
+/* Its time over a direct convolution's. In multiply-adds for each weight, the transforms add a
+   third, and the filter's is as much as ten more squares. */
+static double relative_cost(const ty_operand *output) {
+    const int64_t pixels = output->shape[0] * output->shape[2] * output->shape[3];
+    const int64_t squares = count_squares(output) * 4 / 3 + 10;
+    return (double)squares * POINTS / ((double)pixels * TAPS);
+}
+
 static bool accepts(const ty_node *node) {
     const ty_window_attributes *window = &node->attributes.window;
     const ty_operand *input = &node->operands[0];
@@ -233,15 +241,13 @@ static bool accepts(const ty_node *node) {
     if (!fits || input->shape[1] < 2 * CPU_MAX_LANES || output->shape[1] < 2 * CPU_MAX_LANES) {
         return false;
     }
-    /* In multiply-adds for each weight: the transforms add a third, and the filter's is as much as
-       ten more squares. */
-    int64_t pixels = output->shape[0] * output->shape[2] * output->shape[3];
-    return (count_squares(output) * 4 / 3 + 10) * POINTS < pixels * TAPS;
+    return relative_cost(output) < 1;
 }
 
 static void require(const cpu_engine *engine, const ty_node *node, ty_support *support) {
     support->packing[1] =
         cpu_weights_packing(engine->kernels, CPU_FORM_TAPS_OUTER, 1, &node->operands[1]);
+    support->seconds = cpu_predict(engine, node, relative_cost(ty_node_output(node, 0)));
 }
 
 static ty_status run(const cpu_call *call, ty_error *error) {

@@ -1,0 +1,25 @@
+/* The cost model. Nothing here is measured as the plugin runs, so a plan is the same every time. */
+#include "operation.h"
+
+#include <math.h>
+#include <tensoryard/op_rules.h>
+
+/* A node shorter than this stays on the calling thread. */
+#define MIN_SHARED_SECONDS 1e-6
+/* For each other thread: joining the node, and fetching its operands from other cores' caches. */
+#define HANDOVER_SECONDS 1e-6
+
+cpu_speeds cpu_speeds_of(const cpu_kernels *kernels, double hertz, uint32_t threads) {
+    /* More threads lower the clock, share cores, and finish further apart. One cannot keep the
+       memory controllers busy, and many soon do. */
+    return (cpu_speeds){.flops = hertz * kernels->flops_per_cycle * pow(threads, 0.8),
+                        .bandwidth = 12e9 * pow(threads, 0.7)};
+}
+
+double cpu_predict(const cpu_engine *engine, const ty_node *node, double product_cost) {
+    const ty_op_work work = ty_op_measure(node);
+    const double arithmetic = (work.flops * product_cost + work.other_flops) / engine->speeds.flops;
+    const double seconds = fmax(arithmetic, work.bytes / engine->speeds.bandwidth);
+    const double helpers = fmin(engine->threads - 1, floor(seconds / MIN_SHARED_SECONDS));
+    return CPU_NODE_SECONDS + seconds + helpers * HANDOVER_SECONDS;
+}
