@@ -11,6 +11,8 @@ build="gcc g++ libc6-dev cmake make ninja-build pkg-config libinih-dev
        libamdhip64-dev clang-19 lld-19"
 test="libcmocka-dev libblas-dev python3 python3-venv ca-certificates mesa-vulkan-drivers
       vulkan-validationlayers"
+# For the CPU plugin's NEON kernels.
+[ "$(uname -m)" != x86_64 ] || test="$test gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user"
 lint="git clang-format clang-tidy shellcheck abigail-tools"
 packages="git libcmocka-dev ca-certificates build-essential debhelper fakeroot lintian debootstrap rpm
           makepkg libarchive-tools mpi-default-dev"
