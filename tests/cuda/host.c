@@ -87,7 +87,7 @@ static void a_copy_may_cross_a_pinned_range_and_a_wait_may_time_out(void **state
                      TY_INVALID_ARGUMENT);
 }
 
-static void a_large_upload_from_pageable_memory_is_staged(void **state) {
+static void pageable_memory_is_staged_while_the_stream_is_busy(void **state) {
     enum { LARGE = (20 << 20) + 5, SMALL = 1 << 20 };
     fixture *own = *state;
     unsigned char *sent = aligned_alloc(4096, LARGE / 4096 * 4096 + 4096);
@@ -100,6 +100,9 @@ static void a_large_upload_from_pageable_memory_is_staged(void **state) {
     ty_copy copy = {sizeof copy, TY_COPY_TO_DEVICE, sent, {NULL, 0}, SMALL};
     assert_int_equal(own->calls->allocate(own->device, LARGE, &copy.device.buffer, &own->error),
                      TY_OK);
+    assert_int_equal(own->calls->copy(own->stream, &copy, &ticket, &own->error), TY_OK);
+    assert_int_equal(counter(own, "staged_bytes"), 0);
+    own->mock->is_stalled = true;
     assert_int_equal(own->calls->copy(own->stream, &copy, &ticket, &own->error), TY_OK);
     assert_int_equal(counter(own, "staged_bytes"), SMALL);
     assert_int_equal(own->mock->blocking_calls, 0);
@@ -213,7 +216,7 @@ int main(void) {
         TEST(virtual_devices_are_distinct_peers_described_without_a_context),
         TEST(opening_a_device_again_makes_no_new_context),
         TEST(a_copy_may_cross_a_pinned_range_and_a_wait_may_time_out),
-        TEST(a_large_upload_from_pageable_memory_is_staged),
+        TEST(pageable_memory_is_staged_while_the_stream_is_busy),
         TEST(only_aligned_device_memory_is_borrowed_and_it_is_not_freed),
         TEST(the_programs_stream_is_awaited_and_signalled_without_blocking),
         TEST(constant_weights_are_packed_along_their_depth),

@@ -8,13 +8,19 @@
 /* Drivers put a small upload into the queue itself, which is faster than staging it. */
 enum { SLOTS = 8, SLOT_BYTES = 1 << 20, SMALLEST_STAGED = 64 << 10, PAGE_BYTES = 64 << 10 };
 
-/* Pinned memory through which uploads from pageable memory go, so that they wait for no earlier
-   work unless every slot is in use. */
+/* Pinned memory through which uploads from pageable memory go while their stream is busy, so that
+   the host waits for no earlier work unless every slot is in use. On an idle stream, the driver's
+   own staging is faster. */
 struct gpu_staging {
     char *memory; /* NULL if none could be pinned */
     gpu_event *emptied[SLOTS];
     uint32_t next;
 };
+
+typedef struct host_copy {
+    const ty_copy *copy;
+    bool may_stage;
+} host_copy;
 
 typedef struct peer_copy {
     uint64_t target, source;
@@ -84,14 +90,15 @@ static ty_status upload_staged(ty_device *device, gpu_queue *queue, uint64_t tar
 static ty_status copy_with_host(ty_device *device, gpu_queue *queue, const void *argument,
                                 ty_error *error) {
     const gpu_vendor *vendor = device->vendor;
-    const ty_copy *copy = argument;
+    const host_copy *call = argument;
+    const ty_copy *copy = call->copy;
     for (uint64_t done = 0; done < copy->bytes;) {
         char *host = (char *)copy->host + done;
         uint64_t address = gpu_address(copy->device) + done;
         uint64_t bytes = gpu_uniform_bytes(device->plugin, host, copy->bytes - done);
         if (copy->direction == TY_COPY_TO_HOST) {
             TY_TRY(vendor->download(device, queue, host, address, bytes, error));
-        } else if (bytes > SMALLEST_STAGED && vendor->is_pageable != NULL &&
+        } else if (call->may_stage && vendor->is_pageable != NULL &&
                    vendor->is_pageable(device, host) && has_staging(device)) {
             TY_TRY(upload_staged(device, queue, address, host, bytes, error));
         } else {
@@ -109,7 +116,9 @@ ty_status gpu_api_copy(ty_stream *stream, const ty_copy *copy, uint64_t *out_tic
                        copy->direction);
     }
     TY_TRY(check_range(&copy->device, copy->bytes, error));
-    return gpu_enqueue(stream, copy_with_host, copy, out_ticket, error);
+    host_copy call = {copy, copy->direction == TY_COPY_TO_DEVICE && copy->bytes > SMALLEST_STAGED &&
+                                gpu_stream_is_busy(stream)};
+    return gpu_enqueue(stream, copy_with_host, &call, out_ticket, error);
 }
 
 static ty_status copy_from_peer(ty_device *device, gpu_queue *queue, const void *argument,

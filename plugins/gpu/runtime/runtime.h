@@ -42,6 +42,8 @@ typedef ty_status (*gpu_work)(ty_device *device, gpu_queue *queue, const void *a
 /* Enters the device, runs `work`, and gives it a ticket. */
 ty_status gpu_enqueue(ty_stream *stream, gpu_work work, const void *argument, uint64_t *out_ticket,
                       ty_error *error);
+/* Whether its last ticket is still pending. */
+bool gpu_stream_is_busy(ty_stream *stream);
 ty_status gpu_api_stream_create(ty_device *device, ty_stream **out_stream, ty_error *error);
 void gpu_api_stream_release(ty_device *device, ty_stream *stream);
 ty_status gpu_api_stream_wait(ty_stream *stream, ty_stream *other, uint64_t ticket,

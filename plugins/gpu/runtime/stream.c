@@ -260,6 +260,10 @@ ty_status gpu_api_stream_sync(ty_stream *stream, uint64_t ticket, uint64_t timeo
     return status;
 }
 
+bool gpu_stream_is_busy(ty_stream *stream) {
+    return gpu_api_stream_sync(stream, stream->issued, 0, NULL) == TY_TIMED_OUT;
+}
+
 /* The origin's time is read before it is recorded, so no work seems to end after it was seen to. */
 static ty_status start_timing(ty_stream *stream, ty_error *error) {
     forget_times(stream);
