@@ -14,7 +14,7 @@ enum {
     POINTS = SIDE * SIDE,
     TAPS = 9,
     MAX_SQUARES = 42,
-    MIN_SQUARES = 16,
+    MIN_SQUARES = 4,
     MAX_CHANNELS = 4096,
     CHUNK = 32,
     FILTERS = CPU_MAX_PANEL,
@@ -218,12 +218,33 @@ static int64_t count_squares(const ty_operand *output) {
            cpu_divide_up(output->shape[3], OUTPUTS);
 }
 
-/* Its time over a direct convolution's. In multiply-adds for each weight, the transforms add a
-   third, and the filter's is as much as ten more squares. */
-static double relative_cost(const ty_operand *output) {
+/* The time of the slowest thread, in products of one square with one block of filters. A task's
+   other transforms add a third, and that of its filters is as much as ten more squares. */
+static double slowest_thread(const ty_operand *output, int64_t square_blocks, int64_t threads) {
+    const int64_t tasks = square_blocks * cpu_divide_up(output->shape[1], FILTERS);
+    const double squares = (double)count_squares(output) / (double)square_blocks;
+    return (double)cpu_divide_up(tasks, threads) * (squares * 4 / 3 + 10);
+}
+
+/* Tasks are long, so more of them are made only where that shares them out better. */
+static int64_t count_square_blocks(const ty_operand *output, int64_t threads) {
+    const int64_t squares = count_squares(output);
+    const int64_t fewest = cpu_divide_up(squares, MAX_SQUARES);
+    int64_t best = fewest;
+    for (int64_t blocks = fewest + 1; blocks < fewest + threads && blocks <= squares / MIN_SQUARES;
+         blocks++) {
+        if (slowest_thread(output, blocks, threads) < slowest_thread(output, best, threads)) {
+            best = blocks;
+        }
+    }
+    return best;
+}
+
+/* Its time over a direct convolution's. */
+static double relative_cost(const ty_operand *output, int64_t square_blocks, int64_t threads) {
     const int64_t pixels = output->shape[0] * output->shape[2] * output->shape[3];
-    const int64_t squares = count_squares(output) * 4 / 3 + 10;
-    return (double)squares * POINTS / ((double)pixels * TAPS);
+    const double direct = (double)pixels * TAPS * (double)cpu_divide_up(output->shape[1], FILTERS);
+    return slowest_thread(output, square_blocks, threads) * (double)threads * POINTS / direct;
 }
 
 static bool accepts(const ty_node *node) {
@@ -241,13 +262,15 @@ static bool accepts(const ty_node *node) {
     if (!fits || input->shape[1] < 2 * CPU_MAX_LANES || output->shape[1] < 2 * CPU_MAX_LANES) {
         return false;
     }
-    return relative_cost(output) < 1;
+    return relative_cost(output, 1, 1) < 1;
 }
 
 static void require(const cpu_engine *engine, const ty_node *node, ty_support *support) {
     support->packing[1] =
         cpu_weights_packing(engine->kernels, CPU_FORM_TAPS_OUTER, 1, &node->operands[1]);
-    support->seconds = cpu_predict(engine, node, relative_cost(ty_node_output(node, 0)));
+    const ty_operand *output = ty_node_output(node, 0);
+    const int64_t blocks = count_square_blocks(output, engine->threads);
+    support->seconds = cpu_predict(engine, node, relative_cost(output, blocks, engine->threads));
 }
 
 static ty_status run(const cpu_call *call, ty_error *error) {
@@ -266,14 +289,7 @@ static ty_status run(const cpu_call *call, ty_error *error) {
     self.across = cpu_divide_up(output->shape[3], OUTPUTS);
     self.squares = count_squares(output);
     self.filter_blocks = cpu_divide_up(output->shape[1], FILTERS);
-    self.square_blocks = cpu_divide_up(self.squares, MAX_SQUARES);
-    /* Tasks are long, so a few should divide evenly among the threads. */
-    const int64_t threads = call->engine.threads;
-    while (self.square_blocks * self.filter_blocks % threads != 0 &&
-           self.square_blocks * self.filter_blocks < 8 * threads &&
-           self.squares / (self.square_blocks + 1) >= MIN_SQUARES) {
-        self.square_blocks++;
-    }
+    self.square_blocks = count_square_blocks(output, call->engine.threads);
     cpu_run_tasks(call, self.square_blocks * self.filter_blocks, run_task, &self);
     return TY_OK;
 }
