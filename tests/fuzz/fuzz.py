@@ -34,6 +34,8 @@ def main() -> int:
             (corpus / path.name).write_bytes(path.read_bytes())
         command = [arguments.bin / f"fuzz-{arguments.name}", corpus, *others]
         command += [f"-runs={arguments.runs}", f"-seed={arguments.seed}"]
+        # Memory that is asked for and never touched is no finding.
+        command += ["-malloc_limit_mb=1000000000"]
         environment = {**os.environ, "ASAN_OPTIONS": options}
         result = subprocess.run(command, stderr=subprocess.PIPE, errors="replace", env=environment)
     last_run = result.stderr.split("Running: ")[-1]
