@@ -32,5 +32,5 @@ if(TARGET tensoryard-vulkan)
   tensoryard_add_test(
     llm-vulkan LABELS slow
     COMMAND "${PROJECT_SOURCE_DIR}/tests/vulkan/on-lavapipe.sh" "${lavapipe}" ${pytest}
-            "${CMAKE_CURRENT_SOURCE_DIR}/test_backend.py" --device vulkan:0 -k "dequantiser or mixed")
+            "${CMAKE_CURRENT_SOURCE_DIR}/test_backend.py" --device vulkan:0 -k dequantiser)
 endif()

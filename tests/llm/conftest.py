@@ -5,8 +5,7 @@ from pathlib import Path
 import pytest
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Its idle threads spin.
-SOURCE = Path(__file__).parents[2]
-sys.path += [str(SOURCE / "tests" / "bench"), str(SOURCE / "examples" / "llm")]
+sys.path.append(str(Path(__file__).parents[1] / "bench"))
 
 
 def pytest_addoption(parser):

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 import texts
-from convert import convert
+from convert_to_gguf import convert
 from llm_command import answer, relative_error, run_ids, tokenize
 from numpy_model import Model
 from tokenizers import Tokenizer
@@ -81,10 +81,9 @@ def quantise(model, kind):
 
 
 def test_quantised_logits_agree_with_numpy(model, on_device):
-    """The CPU's default, int8 activations, would leave up to 8e-2 on this model."""
     path = quantise(model, "Q4_K_M")
     ids = tokenize(model, "Once upon a time, there was a")
-    logits, _ = run_ids(path, ids, *on_device, "--set", "plugin.cpu.activations=int16")
+    logits, _ = run_ids(path, ids, *on_device)
     error = relative_error(logits, Model(path).logits(ids)[-1])
     path.unlink()
     print(f"Q4_K_M: relative error {error:.1e}")
@@ -98,10 +97,10 @@ def test_perplexity_is_within_a_hundredth_of_the_peers(model, on_device, kind):
     if not shutil.which("llama-perplexity") or not PROSE.exists():
         pytest.skip(f"needs llama.cpp's programs and {PROSE}")
     path = quantise(model, kind)
-    flags = ["-m", path, "-f", PROSE, "-c", "512", "-b", "512", "--chunks", "4", "-dev", "none"]
+    flags = ["-m", path, "-f", PROSE, "-c", "512", "-b", "512", "-dev", "none"]
     peer = subprocess.run(["llama-perplexity", *flags], capture_output=True, check=True)
     expected = float(re.search(rb"PPL = ([\d.]+)", peer.stdout + peer.stderr)[1])
-    found = answer(path, "--perplexity", PROSE, "--chunks", 4, *on_device)["perplexity"]
+    found = answer(path, "--perplexity", PROSE, *on_device)["perplexity"]
     path.unlink()
     print(f"{kind}: {found:.4f}, llama.cpp {expected:.4f}, {found / expected - 1:+.2%}")
     assert found == pytest.approx(expected, rel=0.01)

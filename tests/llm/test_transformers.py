@@ -1,7 +1,7 @@
 """Each architecture and rotary scaling against transformers, with small random weights."""
 
 import pytest
-from convert import convert
+from convert_to_gguf import convert
 from llm_command import relative_error, run_ids, some_ids
 
 try:

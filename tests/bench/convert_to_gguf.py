@@ -1,6 +1,6 @@
 """Converts a Hugging Face llama, qwen2 or qwen3 model with a byte-level BPE tokenizer to GGUF.
 
-    convert.py FOLDER model.gguf [--type f16]
+    convert_to_gguf.py FOLDER model.gguf [--type f16]
 
 Needs the gguf package. The folder holds config.json, *.safetensors and tokenizer.json.
 """
