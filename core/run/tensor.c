@@ -212,10 +212,16 @@ typedef struct extent {
     uint64_t end; /* 0 if they are not known */
 } extent;
 
-static extent extent_of(const ty_tensor *tensor) {
+/* Memory that we allocated on a device may have been lent out, and come back as `other`. */
+static extent extent_of(const ty_tensor *tensor, const ty_tensor *other) {
     if (!tensor->borrowed) {
-        uint64_t begin = (uintptr_t)ty_tensor_data(tensor);
-        return (extent){NULL, begin, begin != 0 ? begin + tensor->bytes : 0};
+        const ty_core_device *device = other->borrowed ? other->layout.shards[0].device : NULL;
+        if (tensor->layout.shard_count != 1 || tensor->layout.shards[0].device != device) {
+            device = NULL;
+        }
+        uint64_t begin = device != NULL ? ty_driver_address(device->driver, tensor->buffers[0])
+                                        : (uintptr_t)ty_tensor_data(tensor);
+        return (extent){device, begin, begin != 0 ? begin + tensor->bytes : 0};
     }
     uint64_t end = tensor->address + ty_tensor_shard_bytes(tensor, 0);
     const ty_operand *window = tensor->layout.window;
@@ -227,8 +233,8 @@ bool ty_tensors_overlap(const ty_tensor *a, const ty_tensor *b) {
     if (a->bytes == 0 || b->bytes == 0) {
         return false;
     }
-    extent first = extent_of(a);
-    extent second = extent_of(b);
+    extent first = extent_of(a, b);
+    extent second = extent_of(b, a);
     return a == b ||
            (first.device == second.device && first.begin < second.end && second.begin < first.end);
 }

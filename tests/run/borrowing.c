@@ -147,6 +147,30 @@ static void a_device_tensor_goes_out_and_comes_back_through_dlpack(void **state)
     fixture_close(&test);
 }
 
+static void a_device_tensor_overlaps_a_loan_of_its_own_memory(void **state) {
+    (void)state;
+    fixture test;
+    fixture_open(&test, 2, WIDTH, "core.devices=sim sim:a.kind=discrete");
+    ty_error error;
+    ty_tensor *own = NULL;
+    ty_tensor *other = NULL;
+    ty_tensor *alias = NULL;
+    struct DLManagedTensorVersioned *managed = NULL;
+    assert_ok(ty_tensor_create_on(test.bench.context, "sim:a", TY_F32, 2, shape, &own, &error));
+    assert_ok(ty_tensor_create_on(test.bench.context, "sim:a", TY_F32, 2, shape, &other, &error));
+    assert_ok(ty_tensor_to_dlpack(own, &managed, &error));
+    assert_ok(ty_tensor_from_dlpack(test.bench.context, managed, &alias, &error));
+    assert_fails(ty_session_run(test.session, &alias, 1, &own, 1, &error), TY_INVALID_ARGUMENT,
+                 "overlaps input 0");
+    assert_fails(ty_session_run(test.session, &own, 1, &alias, 1, &error), TY_INVALID_ARGUMENT,
+                 "overlaps input 0");
+    assert_ok(ty_session_run(test.session, &alias, 1, &other, 1, &error));
+    ty_tensor_release(own);
+    ty_tensor_release(other);
+    ty_tensor_release(alias);
+    fixture_close(&test);
+}
+
 static void memory_that_cannot_be_written_is_refused_as_an_output(void **state) {
     (void)state;
     fixture test;
@@ -186,6 +210,7 @@ int main(void) {
         cmocka_unit_test(any_strides_give_the_dense_result_and_leave_the_gaps),
         cmocka_unit_test(dense_device_memory_is_used_where_it_is),
         cmocka_unit_test(a_device_tensor_goes_out_and_comes_back_through_dlpack),
+        cmocka_unit_test(a_device_tensor_overlaps_a_loan_of_its_own_memory),
         cmocka_unit_test(memory_that_cannot_be_written_is_refused_as_an_output),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
