@@ -225,7 +225,8 @@ static ty_status issue_step(ty_executor *executor, const ty_run *run, uint32_t i
                  0};
     TY_TRY(order_step(&now, error));
     if (run->watched) {
-        TY_TRY(now.prepared->checkpoint ? pass_checkpoint(&now, index, error) : TY_OK);
+        TY_TRY(run->paced && now.prepared->checkpoint ? pass_checkpoint(&now, index, error)
+                                                      : TY_OK);
         TY_TRY(ty_watch_check(&executor->watch, "running", error));
     }
     now.begin = run->traced ? ty_now() : 0;

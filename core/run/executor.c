@@ -104,7 +104,7 @@ static bool needs_threads(ty_executor *executor, const ty_run *run, bool wait_fo
         const ty_prepared *earlier = ty_executor_run(executor, run->before_all)->prepared;
         blocks |= earlier->pool_count != 1 || earlier->pools[0] != prepared->pools[0];
     }
-    if (run->watched && prepared->has_checkpoints && (!wait_follows || prepared->pool_count > 1)) {
+    if (run->paced && (!wait_follows || prepared->pool_count > 1)) {
         return true;
     }
     /* The caller's stream is signalled once all is issued, so the caller waits for that anyway. */
@@ -171,6 +171,7 @@ ty_status ty_executor_start(ty_executor *executor, ty_prepared *prepared, const 
         .watched = ty_watch_is_set(&executor->watch),
         .native = native,
     };
+    run->paced = run->watched && prepared->has_checkpoints && native.pool == NULL;
     order_run(executor, run, call);
     run->threaded = needs_threads(executor, run, wait_follows);
     if (run->threaded) {

@@ -24,6 +24,8 @@ typedef struct ty_run {
     bool threaded;
     bool traced;
     bool watched;
+    bool paced; /* it stops at checkpoints; not on the caller's stream, which the host never awaits
+                 */
     bool follows_own_plan; /* the run before it was pending, and of the same plan */
     /* Runs that must end before any step starts, before one that uses an input does, and before one
        that uses an output does. */

@@ -8,14 +8,17 @@ enum { ROWS = 4, WIDTH = 16, PRODUCED = 0, CONSUMABLE = 1 };
 /* The input is written only after the submit returns, and the output is read before any wait. */
 static void a_run_follows_the_callers_stream_and_that_follows_the_run(void **state) {
     (void)state;
-    static const char *const variants[] = {"core.devices=sim:a", TWO_STAGES,
-                                           "core.devices=sim:b,sim:a",
-                                           TWO_STAGES "plan.strategy=tensor sim.exchange=on"};
+    /* The first has a cancel flag, and is so slow that every node is a submission. */
+    static const char *const variants[] = {
+        "core.devices=sim:a sim.gflops=0.00001", "core.devices=sim:a", TWO_STAGES,
+        "core.devices=sim:b,sim:a", TWO_STAGES "plan.strategy=tensor sim.exchange=on"};
     for (size_t i = 0; i < COUNT(variants); i++) {
         fixture test;
         fixture_open(&test, 4, WIDTH, "sim:a.jitter=1ms sim:b.jitter=1ms %s", variants[i]);
         _Alignas(64) float memory[2][ROWS * WIDTH] = {{0}};
         ty_error error;
+        static const int32_t flag = 0;
+        assert_ok(ty_session_set_cancel_flag(test.session, i == 0 ? &flag : NULL, &error));
         ty_tensor *tensors[2];
         ty_tensor *seen = NULL;
         const int64_t shape[] = {ROWS, WIDTH};

@@ -50,8 +50,9 @@ TY_EXPORT ty_status ty_session_submit(ty_session *session, const ty_call *call, 
                                       ty_error *error);
 /* As ty_session_submit, but ordered as work on one of the caller's own streams is, such as a
    CUstream of `device`: the run follows what that stream has been given, and its later work follows
-   the run. Unless the plan also uses the host or another vendor's device, the host does not wait. A
-   failure is reported by ty_session_wait alone. */
+   the run. Unless the plan also uses the host or another vendor's device, the host does not wait.
+   So the device gets the whole run at once, and the cancel flag no longer stops it after this
+   returns. The stream goes on after a failure on the device, which only ty_session_wait reports. */
 TY_EXPORT ty_status ty_session_submit_on(ty_session *session, const ty_call *call,
                                          const char *device, void *native_stream, uint64_t *out_run,
                                          ty_error *error);
