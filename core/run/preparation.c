@@ -190,7 +190,7 @@ ty_status ty_preparation_make(ty_preparation *attempt, ty_plan *plan, ty_feedbac
         }
     }
     attempt->retiring = attempt->waking ? attempt->retiring : ty_cache_make_room(session);
-    ty_weights_begin_loading(plan, &session->pools);
+    TY_TRY(ty_weights_begin_loading(plan, &session->pools, &session->executor.watch, error));
     ty_status status = fill_memory(attempt, error);
     ty_weights_end_loading(plan, &session->pools);
     return status == TY_OK ? ty_preparation_build_steps(attempt, error) : status;

@@ -1,6 +1,7 @@
 #include "run/weights.h"
 
 #include <stdlib.h>
+#include <time.h>
 
 /* The host's store serves every device of every context. */
 static ty_key store_key(const ty_plan *plan, uint32_t weight) {
@@ -52,22 +53,37 @@ static bool has_weights_on(const ty_plan *plan, const ty_driver *driver) {
     return false;
 }
 
-/* Pools are in one order in every session, so two loaders cannot deadlock. */
-static void for_each_store(const ty_plan *plan, const ty_pools *pools,
-                           int (*action)(pthread_mutex_t *)) {
-    for (uint32_t i = 0; i < pools->count; i++) {
+static void unlock_stores(const ty_plan *plan, const ty_pools *pools, uint32_t count) {
+    for (uint32_t i = 0; i < count; i++) {
         if (has_weights_on(plan, pools->pools[i].driver)) {
-            action(&pools->pools[i].driver->shared.loading);
+            pthread_mutex_unlock(&pools->pools[i].driver->shared.loading);
         }
     }
 }
 
-void ty_weights_begin_loading(const ty_plan *plan, const ty_pools *pools) {
-    for_each_store(plan, pools, pthread_mutex_lock);
+/* Pools are in one order in every session, so two loaders cannot deadlock. Another's load may take
+   minutes, so a session with a cancel flag looks at that meanwhile. */
+ty_status ty_weights_begin_loading(const ty_plan *plan, const ty_pools *pools,
+                                   const ty_watch *watch, ty_error *error) {
+    for (uint32_t i = 0; i < pools->count; i++) {
+        pthread_mutex_t *loading = &pools->pools[i].driver->shared.loading;
+        if (!has_weights_on(plan, pools->pools[i].driver)) {
+            continue;
+        }
+        while ((watch->cancel_flag != NULL ? pthread_mutex_trylock(loading)
+                                           : pthread_mutex_lock(loading)) != 0) {
+            if (ty_watch_check(watch, "loading", error) != TY_OK) {
+                unlock_stores(plan, pools, i);
+                return TY_CANCELLED;
+            }
+            nanosleep(&(struct timespec){.tv_nsec = 2000000}, NULL);
+        }
+    }
+    return TY_OK;
 }
 
 void ty_weights_end_loading(const ty_plan *plan, const ty_pools *pools) {
-    for_each_store(plan, pools, pthread_mutex_unlock);
+    unlock_stores(plan, pools, pools->count);
 }
 
 /* ---- Resident weights ---- */

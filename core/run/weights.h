@@ -26,8 +26,10 @@ void ty_weight_block_release(ty_weight_block *block);
 /* The bytes of a model's blocks on a device. */
 uint64_t ty_weights_resident_bytes(ty_driver *driver, const ty_model *model);
 
-/* Between these, no other thread loads onto the places of the plan's weights. */
-void ty_weights_begin_loading(const ty_plan *plan, const ty_pools *pools);
+/* Between these, no other thread loads onto the places of the plan's weights. The first
+   fails only if it is cancelled while it waits. */
+ty_status ty_weights_begin_loading(const ty_plan *plan, const ty_pools *pools,
+                                   const ty_watch *watch, ty_error *error);
 void ty_weights_end_loading(const ty_plan *plan, const ty_pools *pools);
 
 /* Together these give each weight of the attempt's plan a block and an offset. */

@@ -173,6 +173,49 @@ static void progress_passes_through_each_stage_and_can_stop_any(void **state) {
     }
 }
 
+typedef struct rival {
+    fixture *test;
+    ty_session *session;
+    ty_status status;
+    ty_error error;
+    bool ran;
+} rival;
+
+static void *run_rival(void *argument) {
+    rival *other = argument;
+    other->status = chain_try_run(&other->test->net, other->session, 4, 1, &other->error);
+    return NULL;
+}
+
+/* Stays in the middle of loading until the rival, which needs the same device, has given up. */
+static void cancel_rival(void *user, ty_stage stage, uint64_t done, uint64_t total) {
+    rival *other = user;
+    pthread_t thread;
+    if (stage == TY_STAGE_LOADING && done < total && !other->ran) {
+        other->ran = true;
+        assert_int_equal(pthread_create(&thread, NULL, run_rival, other), 0);
+        nanosleep(&(struct timespec){.tv_nsec = 200000000}, NULL);
+        flag = 1;
+        pthread_join(thread, NULL);
+    }
+}
+
+static void a_session_that_waits_for_its_turn_to_load_can_be_cancelled(void **state) {
+    (void)state;
+    fixture test;
+    fixture_open(&test, 2, 16, TWO_STAGES);
+    rival other = {.test = &test, .session = rig_session(&test.bench, test.net.model, NULL)};
+    watch(other.session);
+    ty_error error;
+    assert_ok(ty_session_set_progress(test.session, cancel_rival, &other, &error));
+    chain_run(&test.net, test.session, 4, 1);
+    assert_int_equal(other.status, TY_CANCELLED);
+    flag = 0;
+    chain_run(&test.net, other.session, 4, 2);
+    ty_session_release(other.session);
+    fixture_close(&test);
+}
+
 static void raise_in_runs(void *user, ty_stage stage, uint64_t done, uint64_t total) {
     flag = *(bool *)user && stage == TY_STAGE_RUNNING && done < total;
 }
@@ -210,6 +253,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(no_submission_starts_after_the_one_under_way),
         cmocka_unit_test(progress_passes_through_each_stage_and_can_stop_any),
+        cmocka_unit_test(a_session_that_waits_for_its_turn_to_load_can_be_cancelled),
         cmocka_unit_test(state_says_when_a_cancelled_run_left_it_half_written),
         cmocka_unit_test(a_thousand_signals_at_random_moments_leave_the_session_sound),
     };
