@@ -271,8 +271,8 @@ static ty_status check_run(const ty_session *session, const ty_prepared *prepare
     }
     if (session->executor.state_spoiled && prepared->plan->state_count != 0) {
         return ty_fail(error, TY_INVALID_ARGUMENT,
-                       "a failed or cancelled run left this session's state half written; call "
-                       "ty_session_reset_state");
+                       "a lost device, or a failed or cancelled run, left this session's state "
+                       "half written; call ty_session_reset_state");
     }
     TY_TRY(check_memory(call, error));
     TY_TRY(check_writable(call, error));

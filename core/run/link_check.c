@@ -61,7 +61,7 @@ static ty_status find_end(const check *now, uint32_t storage_number, uint64_t of
     end->writable = storage->kind == TY_STORAGE_STATE || storage->kind == TY_STORAGE_OUTPUT;
     end->old_state = storage->kind == TY_STORAGE_STATE;
     for (uint32_t i = 0; i < now->attempt->new_state_count; i++) {
-        end->old_state &= now->attempt->new_states[i] != storage->index;
+        end->old_state &= now->attempt->new_states[i].number != storage->index;
     }
     end->address = location.address;
     if (location.port != TY_NONE) {

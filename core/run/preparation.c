@@ -103,12 +103,13 @@ static ty_status create_state(ty_preparation *attempt, const ty_planned_state *p
     ty_session *session = attempt->session;
     const ty_flat_tensor *flat = &attempt->prepared->plan->graph->tensors[planned->tensor];
     TY_TRY(make_room_for_state(session, flat->index, error));
-    if (session->states[flat->index] != NULL) {
+    ty_tensor *displaced = session->states[flat->index];
+    if (displaced != NULL && displaced->layout.shard_count != 0) {
         return TY_OK;
     }
+    attempt->new_states[attempt->new_state_count++] = (ty_new_state){flat->index, displaced};
     TY_TRY(ty_tensor_describe(session->context, flat->dtype, flat->rank, flat->shape,
                               &planned->layout, &session->states[flat->index], error));
-    attempt->new_states[attempt->new_state_count++] = flat->index;
     ty_tensor *state = session->states[flat->index];
     for (uint32_t i = 0; i < state->layout.shard_count; i++) {
         const ty_core_device *device = state->layout.shards[i].device;
@@ -120,12 +121,14 @@ static ty_status create_state(ty_preparation *attempt, const ty_planned_state *p
         TY_TRY(ty_tensor_zero_shard(state, i, ty_pool_of(&session->pools, device)->lanes[0].queue,
                                     error));
     }
-    return TY_OK;
+    return displaced != NULL ? ty_tensor_write(state, displaced->owned, state->bytes, error)
+                             : TY_OK;
 }
 
 static ty_status create_states(ty_preparation *attempt, ty_error *error) {
     const ty_plan *plan = attempt->prepared->plan;
-    attempt->new_states = ty_arena_allocate(&attempt->arena, plan->state_count, sizeof(uint32_t));
+    attempt->new_states =
+        ty_arena_allocate(&attempt->arena, plan->state_count, sizeof(ty_new_state));
     if (attempt->new_states == NULL) {
         return ty_preparation_out_of_memory(error);
     }
@@ -204,6 +207,9 @@ static void finish(ty_preparation *attempt) {
 
 ty_prepared *ty_preparation_commit(ty_preparation *attempt) {
     ty_prepared *prepared = attempt->prepared;
+    for (uint32_t i = 0; i < attempt->new_state_count; i++) {
+        ty_tensor_release(attempt->new_states[i].displaced);
+    }
     ty_pools_commit(&attempt->session->pools);
     prepared->generation = attempt->session->pools.generation;
     finish(attempt);
@@ -214,8 +220,9 @@ void ty_preparation_discard(ty_preparation *attempt) {
     ty_session *session = attempt->session;
     ty_prepared_release(attempt->prepared);
     for (uint32_t i = 0; i < attempt->new_state_count; i++) {
-        ty_tensor_release(session->states[attempt->new_states[i]]);
-        session->states[attempt->new_states[i]] = NULL;
+        const ty_new_state *made = &attempt->new_states[i];
+        ty_tensor_release(session->states[made->number]);
+        session->states[made->number] = made->displaced;
     }
     ty_pools_roll_back(&session->pools);
     ty_pools_close_if_failed(&session->pools);

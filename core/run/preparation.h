@@ -5,6 +5,11 @@
 #include "plan/ladder.h"
 #include "run/session.h"
 
+typedef struct ty_new_state {
+    uint32_t number;
+    ty_tensor *displaced; /* which had its contents, but no place; or NULL */
+} ty_new_state;
+
 typedef struct ty_preparation {
     ty_session *session;
     const ty_call *call; /* NULL when waking, since the links have been checked */
@@ -15,8 +20,8 @@ typedef struct ty_preparation {
     ty_prepared *prepared;
     /* The plan that gives up its place in the cache, kept for its executables; or NULL. */
     ty_prepared *retiring;
-    ty_arena arena;       /* for what the attempt alone needs */
-    uint32_t *new_states; /* the numbers of the states that it made */
+    ty_arena arena; /* for what the attempt alone needs */
+    ty_new_state *new_states;
     uint32_t new_state_count;
 } ty_preparation;
 

@@ -165,6 +165,10 @@ static void forget_device(ty_session *session, const ty_core_device *device) {
         if (lies_on(session->states[i], device)) {
             /* Any plan may hold the addresses of its other shards. */
             ty_cache_clear(session);
+            if (session->states[i]->owned != NULL) {
+                session->states[i]->layout.shard_count = 0;
+                continue;
+            }
             ty_tensor_release(session->states[i]);
             session->states[i] = NULL;
             session->executor.state_spoiled = true;

@@ -16,7 +16,9 @@ struct ty_session {
     ty_prepared *cache; /* the latest used first */
     ty_plan *last_plan;
 
-    ty_tensor **states; /* by the model's number; NULL where no plan has used it yet */
+    /* By the model's number; NULL where no plan has used it yet. One that was away when its device
+       was lost has no shards, until a plan gives it a new place. */
+    ty_tensor **states;
     uint32_t state_count;
 
     uint64_t plan_revision; /* of the model, for which its plans were made */

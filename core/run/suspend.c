@@ -64,8 +64,9 @@ static ty_status bring_back(ty_tensor *state, ty_error *error) {
 
 ty_status ty_session_restore_state(ty_session *session, ty_error *error) {
     for (uint32_t i = 0; i < session->state_count; i++) {
-        if (session->states[i] != NULL && session->states[i]->owned != NULL) {
-            TY_TRY(bring_back(session->states[i], error));
+        ty_tensor *state = session->states[i];
+        if (is_on_a_device(state) && state->owned != NULL) {
+            TY_TRY(bring_back(state, error));
         }
     }
     return TY_OK;

@@ -103,6 +103,33 @@ static void state_waits_on_the_host(void **state) {
     }
 }
 
+/* The first attempt on the other device fails too, after it has taken the state. */
+static void state_on_the_host_outlives_its_device(void **state) {
+    (void)state;
+    fixture test;
+    fixture_open(&test, 2, 16, "core.devices=sim:a,sim:b sim:a.fail=lose:4 sim:b.fail=prepare:1");
+    ty_model *model = decoder_model();
+    decoder user;
+    decoder_open(&user, rig_session(&test.bench, model, NULL));
+    ty_error error;
+    assert_ok(decoder_feed(&user, 3, &error));
+    assert_true(last_device(user.session, "sim:a").state_bytes > 0);
+    assert_ok(ty_session_suspend(user.session, &error));
+    ty_status status = TY_OK;
+    for (int i = 0; i < 4 && status == TY_OK; i++) {
+        status = chain_try_run(&test.net, test.session, 2, 1, &error);
+    }
+    assert_fails(status, TY_DEVICE_LOST, "sim:a");
+    assert_ok(decoder_feed(&user, 3, &error));
+    assert_true(last_device(user.session, "sim:b").state_bytes > 0);
+    assert_ok(ty_session_suspend(user.session, &error));
+    assert_ok(decoder_feed(&user, 1, &error));
+    decoder_close(&user);
+    ty_model_release(model);
+    fixture_close(&test);
+    assert_int_equal(test.bench.totals.faults, 2);
+}
+
 static void without_room_a_resume_fails_and_a_call_plans_anew(void **state) {
     (void)state;
     fixture test;
@@ -164,6 +191,7 @@ int main(void) {
         cmocka_unit_test(three_models_share_a_device_that_holds_only_the_largest),
         cmocka_unit_test(a_tensor_on_the_device_passes_from_one_model_to_the_next),
         cmocka_unit_test(state_waits_on_the_host),
+        cmocka_unit_test(state_on_the_host_outlives_its_device),
         cmocka_unit_test(without_room_a_resume_fails_and_a_call_plans_anew),
         cmocka_unit_test(a_failure_in_suspending_or_resuming_loses_nothing),
     };
