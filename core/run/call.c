@@ -171,9 +171,10 @@ static ty_status find(ty_session *session, const ty_call *call, ty_prepared **ou
     return status;
 }
 
-static ty_status find_or_prepare(ty_session *session, const ty_call *call,
+static ty_status find_or_prepare(ty_session *session, const ty_call *call, bool holds_tensors,
                                  ty_prepared **out_prepared, ty_error *error) {
     TY_TRY(begin_call(session, call, error));
+    session->holds_tensors = holds_tensors;
     TY_TRY(await_deciding_inputs(session, call, error));
     if (session->executor.recovered) {
         TY_TRY(ty_session_settle(session, error));
@@ -226,7 +227,7 @@ ty_status ty_session_plan(ty_session *session, const ty_call *call, ty_plan **ou
 ty_status ty_session_prepare(ty_session *session, const ty_call *call, ty_error *error) {
     ty_error failure = {0};
     ty_prepared *prepared = NULL;
-    return ty_session_conclude(session, find_or_prepare(session, call, &prepared, &failure),
+    return ty_session_conclude(session, find_or_prepare(session, call, false, &prepared, &failure),
                                &failure, error);
 }
 
@@ -328,7 +329,7 @@ static ty_status start(ty_session *session, const ty_call *call, bool wait, cons
     ty_error failure;
     failure.message[0] = '\0';
     ty_prepared *prepared = NULL;
-    ty_status status = find_or_prepare(session, call, &prepared, &failure);
+    ty_status status = find_or_prepare(session, call, device == NULL, &prepared, &failure);
     if (status == TY_OK) {
         status = check_run(session, prepared, call, &failure);
     }

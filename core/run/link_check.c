@@ -1,8 +1,9 @@
 /* The check of a peer link: a direct copy, compared through the host.
 
    It uses the memory that one of the plan's own copies will use, so that it adds nothing to a
-   device's peak. Memory is taken on loan only in place of a placeholder, or of a source that is not
-   the session's to write and holds nothing but zeros, which a broken link can deliver too. */
+   device's peak. Memory is taken on loan only in place of a placeholder, of a tensor that the
+   caller may still be using, or of a source that is not the session's to write and holds nothing
+   but zeros, which a broken link can deliver too. */
 #include "run/link.h"
 #include "run/weights.h"
 
@@ -64,7 +65,7 @@ static ty_status find_end(const check *now, uint32_t storage_number, uint64_t of
         end->old_state &= now->attempt->new_states[i].number != storage->index;
     }
     end->address = location.address;
-    if (location.port != TY_NONE) {
+    if (location.port != TY_NONE && now->attempt->session->holds_tensors) {
         end->address.buffer = buffer_in_call(now->attempt->call, location, now->bytes);
     }
     return end->address.buffer != NULL ? TY_OK : borrow(now, end, error);

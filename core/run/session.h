@@ -23,6 +23,8 @@ struct ty_session {
 
     uint64_t plan_revision; /* of the model, for which its plans were made */
     bool entered;           /* it has entered its model: it is in a call, or has pending runs */
+    /* The call in progress may use its tensors' memory at once: it is a run, on no other stream. */
+    bool holds_tensors;
 };
 
 /* Begins a public call that may plan, load or run. A NULL or inherited session is an error. */

@@ -2,6 +2,7 @@
 #include "models.h"
 
 #include <semaphore.h>
+#include <sys/mman.h>
 
 enum { ROWS = 4, WIDTH = 16, PRODUCED = 0, CONSUMABLE = 1 };
 
@@ -50,6 +51,41 @@ static void a_run_follows_the_callers_stream_and_that_follows_the_run(void **sta
     }
 }
 
+/* The first run over a peer link checks it, while the stream's earlier work still owns the memory.
+ */
+static void nothing_touches_the_callers_memory_before_its_stream_is_ready(void **state) {
+    (void)state;
+    fixture test;
+    fixture_open(&test, 2, WIDTH,
+                 "core.devices=sim:b,sim:a sim:a.kind=discrete sim:b.kind=discrete");
+    size_t bytes = 2 * sizeof(float[ROWS * WIDTH]);
+    float *memory = mmap(NULL, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    ty_error error;
+    ty_tensor *tensors[2];
+    for (size_t k = 0; k < 2; k++) {
+        ty_loan loan = {
+            .struct_size = sizeof loan, .device = "sim:a", .data = memory + k * ROWS * WIDTH};
+        assert_ok(ty_tensor_borrow_from(test.bench.context, TY_F32, 2, (int64_t[]){ROWS, WIDTH},
+                                        &loan, &tensors[k], &error));
+    }
+    sem_t stream[2];
+    sem_init(&stream[PRODUCED], 0, 0);
+    sem_init(&stream[CONSUMABLE], 0, 0);
+    ty_call call = call_of(&tensors[0], &tensors[1]);
+    uint64_t run = 0;
+    assert_ok(ty_session_submit_on(test.session, &call, "sim:a", stream, &run, &error));
+    assert_int_equal(mprotect(memory, bytes, PROT_READ | PROT_WRITE), 0);
+    chain_fill_input(memory, ROWS * WIDTH, 1);
+    sem_post(&stream[PRODUCED]);
+    assert_ok(ty_session_wait(test.session, run, TY_FOREVER, &error));
+    assert_chain(&test.net, tensors[1], 1, 1);
+    assert_true(rig_counter(&test.bench, "sim:b", "peer_bytes") > 0);
+    ty_tensor_release(tensors[0]);
+    ty_tensor_release(tensors[1]);
+    fixture_close(&test);
+    munmap(memory, bytes);
+}
+
 static void a_device_with_no_native_streams_says_so(void **state) {
     (void)state;
     fixture test;
@@ -72,6 +108,7 @@ static void a_device_with_no_native_streams_says_so(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_run_follows_the_callers_stream_and_that_follows_the_run),
+        cmocka_unit_test(nothing_touches_the_callers_memory_before_its_stream_is_ready),
         cmocka_unit_test(a_device_with_no_native_streams_says_so),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
