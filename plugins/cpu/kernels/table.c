@@ -7,7 +7,7 @@
 /* For each cycle of the base clock: two multiply-add units, a little faster than that clock and not
    always busy. SSE2 has none, and so does half the work. */
 #if LANES > 4 || defined(NEON)
-#define FLOPS_PER_LANE 4.0
+#define FLOPS_PER_LANE 4.2
 #else
 #define FLOPS_PER_LANE 2.0
 #endif

@@ -10,9 +10,10 @@
 #define HANDOVER_SECONDS 1e-6
 
 cpu_speeds cpu_speeds_of(const cpu_kernels *kernels, double hertz, uint32_t threads) {
-    /* More threads lower the clock, share cores, and finish further apart. One cannot keep the
+    /* Threads beyond the first two tend to share cores and to lower the clock. One cannot keep the
        memory controllers busy, and many soon do. */
-    return (cpu_speeds){.flops = hertz * kernels->flops_per_cycle * pow(threads, 0.8),
+    const double cores = fmin(threads, 2 + 0.42 * (threads - 2.0));
+    return (cpu_speeds){.flops = hertz * kernels->flops_per_cycle * cores,
                         .bandwidth = 12e9 * pow(threads, 0.7)};
 }
 
