@@ -5,14 +5,14 @@
 #include <tensoryard/op_rules.h>
 
 /* A node shorter than this stays on the calling thread. */
-#define MIN_SHARED_SECONDS 1e-6
+#define MIN_SHARED_SECONDS 2e-6
 /* For each other thread: joining the node, and fetching its operands from other cores' caches. */
-#define HANDOVER_SECONDS 1e-6
+#define HANDOVER_SECONDS 2e-6
 
 cpu_speeds cpu_speeds_of(const cpu_kernels *kernels, double hertz, uint32_t threads) {
     /* Threads beyond the first two tend to share cores and to lower the clock. One cannot keep the
        memory controllers busy, and many soon do. */
-    const double cores = fmin(threads, 2 + 0.42 * (threads - 2.0));
+    const double cores = fmin(threads, 2 + 0.5 * (threads - 2.0));
     return (cpu_speeds){.flops = hertz * kernels->flops_per_cycle * cores,
                         .bandwidth = 12e9 * pow(threads, 0.7)};
 }
