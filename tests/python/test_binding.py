@@ -99,6 +99,18 @@ def test_arrays_are_given_back(product):
     assert references[1]() is None
 
 
+def test_a_library_that_refuses_a_result_gives_its_own_error(tmp_path):
+    nodes = [helper.make_node("Cast", ["x"], ["y"], to=TensorProto.BFLOAT16)]
+    ports = [
+        [helper.make_tensor_value_info(name, element_type, X.shape)]
+        for name, element_type in (("x", TensorProto.FLOAT), ("y", TensorProto.BFLOAT16))
+    ]
+    onnx.save(helper.make_model(helper.make_graph(nodes, "test", *ports)), tmp_path / "model.onnx")
+    session = tensoryard.Session(tmp_path / "model.onnx", CPU)
+    with pytest.raises((BufferError, RuntimeError), match="dtype"):
+        np.from_dlpack(session.run({"x": X})["y"])
+
+
 def test_mistakes_raise_with_their_cause(product):
     with pytest.raises(tensoryard.Error, match="f64"):
         product.run({"x": X.astype(np.float64)})

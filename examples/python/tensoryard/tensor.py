@@ -73,7 +73,11 @@ class Tensor:
             name, export = VERSIONED, core.ty_tensor_to_dlpack
         else:
             name, export = UNVERSIONED, core.ty_tensor_to_dlpack_unversioned
-        return capsule_create(create(export, self.handle), name, delete_if_unused)
+        capsule = capsule_create(create(export, self.handle), name, delete_if_unused)
+        # A library that refuses it drops it with an exception set, which a destructor written in
+        # Python does not survive. A finalizer runs with that exception put aside.
+        weakref.finalize(self, id, capsule)
+        return capsule
 
 
 def stream_code(device_type: int, stream: int | None) -> int | None:
