@@ -128,28 +128,33 @@ static void sharing_and_replacing_can_fail_at_every_allocation(void **state) {
     bool struck = true;
     for (long number = 1; struck; number++) {
         fixture test;
-        fixture_open(&test, 2, 16, TWO_STAGES "plan.strategy=tensor sim.exchange=on core.plugin_path=%s",
+        fixture_open(&test, 2, 16,
+                     TWO_STAGES "plan.strategy=tensor sim.exchange=on core.plugin_path=%s",
                      WRAPPED_FOLDER);
         ty_error error;
         chain_run(&test.net, test.session, 4, 1);
         _Alignas(64) float weight[16 * 16];
-        ty_weight_source source = {.struct_size = sizeof source, .flags = TY_WEIGHT_COPY, .data = weight};
-        ty_loan loan = {.struct_size = sizeof loan, .device = "sim:a", .data = weight, .strides = (int64_t[]){1, 16}};
+        ty_weight_source source = {
+            .struct_size = sizeof source, .flags = TY_WEIGHT_COPY, .data = weight};
+        ty_loan loan = {.struct_size = sizeof loan,
+                        .device = "sim:a",
+                        .data = weight,
+                        .strides = (int64_t[]){1, 16}};
         ty_tensor *lent = NULL;
         ty_tensor *again = NULL;
         struct DLManagedTensorVersioned *managed = NULL;
         assert_ok(ty_model_read_weight(test.net.model, "w1", weight, sizeof weight, &error));
         allocations = 0;
         doomed = number;
-        bool failed =
-            ty_model_replace_weight(test.net.model, "w1", &source, &error) != TY_OK ||
-            chain_try_run(&test.net, test.session, 4, 2, &error) != TY_OK ||
-            ty_session_suspend(test.session, &error) != TY_OK ||
-            ty_session_resume(test.session, &error) != TY_OK ||
-            ty_tensor_borrow_from(test.bench.context, TY_F32, 2, (int64_t[]){16, 16}, &loan, &lent, &error) != TY_OK ||
-            ty_tensor_read(lent, (float[16 * 16]){0}, sizeof weight, &error) != TY_OK ||
-            ty_tensor_to_dlpack(lent, &managed, &error) != TY_OK ||
-            ty_tensor_from_dlpack(test.bench.context, managed, &again, &error) != TY_OK;
+        bool failed = ty_model_replace_weight(test.net.model, "w1", &source, &error) != TY_OK ||
+                      chain_try_run(&test.net, test.session, 4, 2, &error) != TY_OK ||
+                      ty_session_suspend(test.session, &error) != TY_OK ||
+                      ty_session_resume(test.session, &error) != TY_OK ||
+                      ty_tensor_borrow_from(test.bench.context, TY_F32, 2, (int64_t[]){16, 16},
+                                            &loan, &lent, &error) != TY_OK ||
+                      ty_tensor_read(lent, (float[16 * 16]){0}, sizeof weight, &error) != TY_OK ||
+                      ty_tensor_to_dlpack(lent, &managed, &error) != TY_OK ||
+                      ty_tensor_from_dlpack(test.bench.context, managed, &again, &error) != TY_OK;
         struck = allocations >= number;
         doomed = 0;
         assert_true(!failed || (struck && strstr(error.message, "memory") != NULL));
