@@ -14,10 +14,10 @@ tensoryard_publish_library(tensoryard tensoryard)
 install(EXPORT TensoryardLibraryTargets NAMESPACE Tensoryard:: COMPONENT development
         DESTINATION "${CMAKE_INSTALL_LIBDIR}/cmake/Tensoryard")
 
-# The library is compiled for size, but for what each run and each node of a plan goes through.
+# The library is compiled for size, but for the hottest parts of planning and running.
 target_compile_options(tensoryard-core PRIVATE $<$<NOT:$<CONFIG:Debug>>:-Os>)
 tensoryard_optimise(-O2 base/arena.c base/table.c graph/term.c plan/hazards.c plan/lower.c plan/pack.c
-                    plan/realise.c plan/survey.c plan/window.c run/cache.c run/call.c run/dispatch.c
+                    plan/realise.c plan/window.c run/cache.c run/dispatch.c
                     run/executor.c run/queue.c)
 tensoryard_optimise(-O3 graph/evaluate.c)
 
