@@ -6,7 +6,6 @@ enum {
     MOST_QUERIES = 4,
     /* Up to this many keys, a second kernel that merges splits costs more than it saves. */
     MOST_UNSPLIT_KEYS = 640,
-    RESIDENT = 1,
     MOST_SPLITS = 32,
     FEWEST_LANES = 4,
     TENSOR_TILE_ROWS = 2 * 16 * GPU_DECODE_THREADS / GPU_LANES,
@@ -106,7 +105,7 @@ static void share_keys(gpu_lowering *lowering, int64_t *out_heads, int64_t *out_
         heads--;
     }
     int64_t part_bytes = lines * (shape[3] + 2) * (int64_t)sizeof(float);
-    int64_t splits = gpu_least(gpu_least(RESIDENT * processors * heads / lines, MOST_SPLITS),
+    int64_t splits = gpu_least(gpu_least(processors * heads / lines, MOST_SPLITS),
                                (int64_t)(gpu_scratch_left(lowering) / (uint64_t)part_bytes));
     *out_heads = heads;
     *out_splits = is_long && splits > 1 ? splits : 1;
@@ -117,7 +116,7 @@ static void share_keys(gpu_lowering *lowering, int64_t *out_heads, int64_t *out_
 
 static ty_status emit_in_turn(gpu_lowering *lowering, gpu_launch *launch) {
     launch->arguments.decode.blocks = (uint32_t)launch->blocks;
-    gpu_take_turns(lowering->target, launch);
+    gpu_take_turns(lowering, launch);
     return gpu_emit(lowering, launch);
 }
 

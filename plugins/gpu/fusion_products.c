@@ -39,6 +39,7 @@ static bool can_pair(const ty_node *first, const ty_node *second) {
     const ty_operand *weights[] = {ty_node_input(first, RIGHT), ty_node_input(second, RIGHT)};
     bool can = first->program_length == 0 && result->dtype == TY_F32 &&
                ty_operand_is_dense(result) && weights[0]->dtype == weights[1]->dtype &&
+               weights[0]->flags == weights[1]->flags &&
                weights[0]->packing == weights[1]->packing && lie_alike(weights[0], weights[1]);
     for (uint32_t place = 0; place < second->input_count + second->output_count; place++) {
         const ty_operand *operand = &second->operands[place];

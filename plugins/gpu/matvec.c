@@ -7,12 +7,6 @@ enum {
     MOST_SUM_BYTES = 20 << 10,
     WARPS = GPU_MATVEC_THREADS / GPU_LANES,
     RESIDENT = 2,
-    /* For each processor; see plan_overlap. */
-    AHEAD_BYTES = 0,
-    PAIRED_BYTES = 170000,
-    LATER_BYTES = 0,
-    PACE = 90,
-    PAIRED_PACE = 90,
     FEWEST_STAGES = 2,
     MOST_STAGES = 8,
     /* Beyond this many rows, the matrix units are faster with half-precision weights. */
@@ -151,18 +145,42 @@ bool gpu_suits_matvec(const gpu_lowering *lowering, const gpu_matvec_extras *ext
            product.rows <= (product.is_tiled ? 1 : MOST_NORMALISED_ROWS);
 }
 
-/* Memory would stand idle between two kernels. So a kernel lets the next start a little before its
-   own last weights arrive, and the next asks for enough of its own to cover the gap. */
+/* A block starts while earlier kernels still run, and asks for weights so that memory does not
+   stand idle between them. The figures are for each processor, and were tuned on an H100. */
 static void plan_overlap(const gpu_flat_product *product, const matvec_plan *plan,
                          gpu_matvec_arguments *arguments) {
-    int64_t round_bytes =
-        plan->warps * plan->unit_bytes * (product->is_tiled ? 1 : GPU_PLAIN_COLUMNS);
-    bool aligned = product->is_tiled || !ty_dtype_is_quantised(product->weights);
-    arguments->ahead =
-        aligned ? (int32_t)((plan->matrices > 1 ? PAIRED_BYTES : AHEAD_BYTES) / round_bytes) : 0;
-    arguments->later = aligned ? (int32_t)(LATER_BYTES / round_bytes) : 0;
-    arguments->pace =
-        (uint32_t)(plan->unit_bytes * (plan->matrices > 1 ? PAIRED_PACE : PACE) / 1024);
+    enum { AHEAD_BYTES = 136 << 10, CYCLES_PER_KIB = 75 };
+    int64_t round_bytes = plan->warps * plan->unit_bytes;
+    if (product->is_tiled) {
+        /* A burst would queue the running kernel's few loads behind it, so requests come at the
+           rate of memory. The cache keeps more only for a gated pair, which follows short kernels.
+         */
+        arguments->pace = (uint32_t)(plan->unit_bytes * CYCLES_PER_KIB / 1024);
+        arguments->ahead = plan->matrices > 1 ? (int32_t)(AHEAD_BYTES / round_bytes) : 0;
+    } else if (!ty_dtype_is_quantised(product->weights)) {
+        arguments->ahead = (int32_t)(AHEAD_BYTES / (round_bytes * GPU_PLAIN_COLUMNS));
+    }
+}
+
+static bool has_constant_weights(const gpu_lowering *lowering) {
+    return (ty_node_input(lowering->node, RIGHT)->flags & TY_OPERAND_CONSTANT) != 0;
+}
+
+static void set_constants(const gpu_lowering *lowering, const gpu_flat_product *product,
+                          const matvec_plan *plan, uint32_t *constants) {
+    int64_t batch =
+        gpu_ceiling(plan->phase_units * plan->unit_depth, plan->warps * GPU_LANES * GPU_VECTOR);
+    constants[GPU_TYPE_0] = lowering->inputs[LEFT].dtype;
+    constants[GPU_TYPE_1] = product->weights;
+    /* Without a ring, a unit of weights waits in the registers too. */
+    constants[GPU_TYPE_3] =
+        (uint32_t)gpu_least(batch, GPU_MATVEC_BATCH / (product->is_tiled ? 1 : 2));
+    constants[GPU_WIDTH] = (uint32_t)plan->unit_bytes;
+    constants[GPU_KIND] = (uint32_t)(product->is_tiled ? plan->stages : product->rows);
+    constants[GPU_VARIANT] = has_vectors(lowering) ? 0 : GPU_MATVEC_STRIDED;
+    if (!product->is_tiled && product->rows == 1 && has_constant_weights(lowering)) {
+        constants[GPU_VARIANT] |= GPU_MATVEC_CONSTANT;
+    }
 }
 
 static void add_extras(const gpu_matvec_extras *extras, gpu_launch *launch) {
@@ -213,22 +231,10 @@ ty_status gpu_emit_matvec(gpu_lowering *lowering, const gpu_matvec_extras *extra
         .left_offset = (int32_t)plan.ring_bytes,
         .sums_offset = (int32_t)(plan.ring_bytes + plan.left_bytes),
     };
-    plan_overlap(&product, &plan, &launch.arguments.matvec);
-    uint32_t *constants = launch.kernel.constants;
-    constants[GPU_TYPE_0] = left->dtype;
-    constants[GPU_TYPE_1] = product.weights;
-    constants[GPU_TYPE_3] = (uint32_t)gpu_least(
-        gpu_ceiling(plan.phase_units * plan.unit_depth, plan.warps * GPU_LANES * GPU_VECTOR),
-        product.is_tiled ? GPU_MATVEC_BATCH : 2);
-    constants[GPU_WIDTH] = (uint32_t)plan.unit_bytes;
-    constants[GPU_KIND] = (uint32_t)(product.is_tiled ? plan.stages : product.rows);
-    constants[GPU_VARIANT] = has_vectors(lowering) ? 0 : GPU_MATVEC_STRIDED;
-    const gpu_lowering *first = extras != NULL && extras->first != NULL ? extras->first : lowering;
-    if (!product.is_tiled && product.rows == 1 &&
-        (ty_node_input(lowering->node, RIGHT)->flags & ty_node_input(first->node, RIGHT)->flags &
-         TY_OPERAND_CONSTANT) != 0) {
-        constants[GPU_VARIANT] |= GPU_MATVEC_CONSTANT;
+    if (lowering->target->units == GPU_UNITS_HOPPER) {
+        plan_overlap(&product, &plan, &launch.arguments.matvec);
     }
+    set_constants(lowering, &product, &plan, launch.kernel.constants);
     if (extras != NULL) {
         add_extras(extras, &launch);
     }
@@ -238,14 +244,16 @@ ty_status gpu_emit_matvec(gpu_lowering *lowering, const gpu_matvec_extras *extra
     uint32_t order[GPU_VIEW_RANK];
     gpu_product_order(lowering, order);
     TY_TRY(gpu_attach_epilogue(lowering, &launch, order, 1, TY_F32));
-    gpu_take_turns(lowering->target, &launch);
+    gpu_take_turns(lowering, &launch);
     return gpu_emit(lowering, &launch);
 }
 
-void gpu_take_turns(const gpu_target *target, gpu_launch *launch) {
-    enum { LEAST_BYTES = 78 << 10 };
+void gpu_take_turns(const gpu_lowering *lowering, gpu_launch *launch) {
+    const gpu_target *target = lowering->target;
     if (target->units == GPU_UNITS_HOPPER && launch->blocks <= target->processors) {
+        int64_t share = (lowering->node->flags & GPU_NODE_FIRST_PRODUCT) != 0 ? 2 : 3;
         launch->blocks = target->processors;
-        launch->shared_bytes = (uint32_t)gpu_most(launch->shared_bytes, LEAST_BYTES);
+        launch->shared_bytes = (uint32_t)gpu_most(
+            launch->shared_bytes, target->shared_bytes / share + 2 * RESERVED_BYTES);
     }
 }

@@ -85,12 +85,13 @@ template <class Unit> struct plain_matvec : matvec_block<COLUMNS> {
                                         arguments.right_bytes;
     }
 
-    METHOD void prefetch(int32_t begin, int32_t end) const {
-        int32_t index = begin + threadIdx.x % GPU_LANES / COLUMNS;
+    /* The units after the first arrive in the cache while the left factor is read. */
+    METHOD void prefetch() const {
+        int32_t index = 1 + threadIdx.x % GPU_LANES / COLUMNS;
         int32_t listed = warp * int32_t(arguments.share.extent) + index;
         int32_t unit = split(listed, arguments.phase_units);
         bool whole = (unit + 1) * Unit::vectors() * GPU_LANES * GPU_VECTOR <= arguments.depth;
-        if (index < min(count, end) && whole) {
+        if (index < min(count, arguments.ahead) && whole) {
             prefetch_span(line_of(listed, threadIdx.x % COLUMNS) + unit * constant<GPU_WIDTH>(),
                           constant<GPU_WIDTH>());
         }
@@ -148,9 +149,8 @@ template <class Unit> struct plain_matvec : matvec_block<COLUMNS> {
         if (reads_early && count > 0 && tile_of(first.tile) < arguments.tiles) {
             read(first, 0);
         }
-        prefetch(1, arguments.ahead);
         await();
-        prefetch(max(1, arguments.ahead), arguments.later);
+        prefetch();
         NO_UNROLL for (int32_t unit = 0; unit < arguments.units; unit += phase_units) {
             if (unit > 0) {
                 __syncthreads();

@@ -28,6 +28,7 @@ typedef struct gpu_expand_arguments {
     gpu_space lines; /* target, indices, source; the source's strides are in 16-bit words */
 } gpu_expand_arguments;
 
+/* Constant weights can be read before the kernel before has ended. */
 enum {
     GPU_MATVEC_STRIDED = 1,
     GPU_MATVEC_PAIRED = 2,
@@ -49,8 +50,7 @@ typedef struct gpu_matvec_arguments {
     int32_t rows, columns, depth;
     int32_t tiles, units, block_tiles;
     int32_t left_offset, sums_offset; /* in shared memory */
-    int32_t ahead;                    /* a warp asks the cache for this many units as it starts */
-    int32_t later;                    /* and for up to this many once the kernel before has ended */
+    int32_t ahead; /* a warp asks the cache for its units up to this one as it starts */
     uint32_t pace; /* cycles between the units that a block asks for as it starts */
     float epsilon;
 } gpu_matvec_arguments;

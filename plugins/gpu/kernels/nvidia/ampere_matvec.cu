@@ -83,11 +83,10 @@ template <class Product> struct tile_matvec : matvec_block<GPU_TILE_COLUMNS> {
                                              unit_ring::unit_bytes();
     }
 
-    METHOD void prefetch(int32_t begin, int32_t end) const {
-        int32_t index = begin + threadIdx.x % GPU_LANES;
+    METHOD void prefetch(int32_t index) const {
         unit_cursor cursor = {warp * int32_t(arguments.share.extent) + index, 0};
         cursor.unit = split(cursor.tile, arguments.phase_units);
-        if (index < min(count, end) && cursor.unit < units_left(cursor.tile, 0)) {
+        if (threadIdx.x % GPU_LANES == 0 && cursor.unit < units_left(cursor.tile, 0)) {
             prefetch_span(address_of(cursor, 0), unit_ring::unit_bytes());
         }
     }
@@ -129,10 +128,9 @@ template <class Product> struct tile_matvec : matvec_block<GPU_TILE_COLUMNS> {
                 NO_UNROLL for (int32_t index = ring.stages(); index < min(count, arguments.ahead);
                                index++) {
                     await_turn(began, index);
-                    prefetch(index, index + 1);
+                    prefetch(index);
                 }
                 await();
-                prefetch(max(ring.stages(), arguments.ahead), arguments.later);
             } else {
                 __syncthreads();
             }
