@@ -37,9 +37,9 @@ def bytes_per_token(kind: str) -> int:
     )
 
 
-def measure(program: Path, model: Path, device: str, runs: int) -> dict[str, float]:
+def measure(program: Path, model: Path, device: str, runs: int, warmup: float) -> dict[str, float]:
     command = [str(program), str(model), "--bench", "--json", "--devices", device]
-    command += ["--runs", str(runs), "--set", "core.fallback=forbid"]
+    command += ["--runs", str(runs), "--warmup", str(warmup), "--set", "core.fallback=forbid"]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     if done.returncode != 0:
         sys.exit(f"{model.name} on {device}: {done.stderr.strip()}")
@@ -53,8 +53,10 @@ def main() -> None:
     parser.add_argument("--types", nargs="+", default=["Q4_0", "Q4_K", "F16"])
     parser.add_argument("--folder", type=Path)
     parser.add_argument("--runs", type=int, default=5)
+    parser.add_argument("--warmup", type=float, default=1, help="seconds")
     parser.add_argument("--bandwidth", type=float, default=3.08, help="TB/s; an H100's by default")
     chosen = parser.parse_args()
+    program = chosen.bin / "tensoryard-llm"
 
     print("| device | type | prefill 512 | decode 128 | share of the bandwidth limit |")
     print("|---|---|---|---|---|")
@@ -62,7 +64,7 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as temporary:
             model = model_path(chosen.folder or Path(temporary), kind)
             for device in chosen.devices:
-                figures = measure(chosen.bin / "tensoryard-llm", model, device, chosen.runs)
+                figures = measure(program, model, device, chosen.runs, chosen.warmup)
                 prefill = figures["prefill_tokens_per_second"]
                 decode = figures["decode_tokens_per_second"]
                 share = decode * bytes_per_token(kind) / (chosen.bandwidth * 1e12)

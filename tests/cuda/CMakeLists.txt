@@ -47,8 +47,12 @@ foreach(kernel IN ITEMS hopper_product_128x128 hopper_product_128x192 hopper_pro
                         tiled_product_128)
   add_gpu_test(${kernel} --set prefer_kernel=${kernel} --only ^matmul --only ^conv)
 endforeach()
-foreach(kernel IN ITEMS hopper_attention ampere_attention_128x128)
-  add_gpu_test(${kernel} --set prefer_kernel=${kernel} --only ^attention)
+foreach(kernel IN ITEMS hopper_attention ampere_attention_128x128 decode_attention)
+  add_gpu_test(${kernel} --set prefer_kernel=${kernel} --only ^attention --only ^partition)
+endforeach()
+foreach(kernel IN ITEMS plain_matvec expand_tiles hopper_quantised_128)
+  add_gpu_test(${kernel} --set prefer_kernel=${kernel} --only ^matmul --only ^gather
+               --only ^partition)
 endforeach()
 tensoryard_add_test(cuda-gpu-large-tensors LABELS slow COMMAND
   ${TENSORYARD_PYTHON} "${CMAKE_CURRENT_SOURCE_DIR}/large.py" $<TARGET_FILE:tensoryard-cli>)

@@ -13,6 +13,7 @@ import sys
 
 HALF_PRODUCT = ["--only", "matmul f16[", "--every", "45"]
 HALF_ATTENTION = ["--only", "attention f16[", "--every", "6"]
+QUANTISED = ["--only", "f32[<=40,256] q4_k", "--only", "rotated decode interleaved"]
 SAME_CODE_AS_OTHERS = ("86", "89", "100")
 HOPPER_TILES = ("64x64", "64x128", "128x64", "128x128", "128x192", "128x256")
 
@@ -22,10 +23,11 @@ def selections(architecture: str) -> list[list[str]]:
     if architecture in SAME_CODE_AS_OTHERS:
         return [HALF_PRODUCT]
     if architecture != "90":
-        return [["--skip", "^contract", "--every", "97"], HALF_PRODUCT, HALF_ATTENTION]
+        return [["--skip", "^contract", "--every", "97"], HALF_PRODUCT, HALF_ATTENTION, QUANTISED]
     tiles = [f"prefer_kernel=hopper_product_{tile}" for tile in HOPPER_TILES]
     return [
         ["--skip", "^contract", "--every", "23"],
+        QUANTISED,
         [*HALF_ATTENTION, "--set", "prefer_kernel=hopper_attention"],
         *([*HALF_PRODUCT, "--set", tile] for tile in tiles),
     ]
