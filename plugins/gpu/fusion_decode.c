@@ -34,7 +34,7 @@ static const gpu_lowering *writer_of(const decode_step *step, ty_op op, const ty
 
 /* Whether an update adds one row to all of the cache that attention reads as `cache`. */
 static bool appends_to(const gpu_lowering *update, const gpu_view *cache) {
-    if (update == NULL || update->outputs[0].rank != 4) {
+    if (update->outputs[0].rank != 4) {
         return false;
     }
     ty_update_attributes attributes = update->node->attributes.update;
@@ -116,8 +116,7 @@ static bool find_rotations(decode_step *step, const gpu_lowering *key_update) {
 /* The answer does not depend on the run's addresses or scalars. */
 static bool describe_step(decode_step *step, const gpu_request *requests, uint32_t count) {
     ty_error error;
-    step->count = count;
-    step->rotations = 0;
+    *step = (decode_step){.count = count};
     for (uint32_t index = 0; index < count; index++) {
         if (gpu_lowering_init(&step->members[index], &requests[index], &error) != TY_OK) {
             return false;
@@ -129,7 +128,7 @@ static bool describe_step(decode_step *step, const gpu_request *requests, uint32
         writer_of(step, TY_OP_UPDATE, ty_node_input(attention->node, GPU_VALUE)),
     };
     const ty_operand *result = ty_node_output(attention->request->bounds, 0);
-    if (result->shape[ROW] != 1 ||
+    if (updates[0] == NULL || updates[1] == NULL || result->shape[ROW] != 1 ||
         ty_node_input(attention->request->bounds, GPU_KEY)->shape[ROW] < 2 ||
         ty_operand_is_dynamic(result) || updates[0] == updates[1] ||
         !appends_to(updates[0], &attention->inputs[GPU_KEY]) ||

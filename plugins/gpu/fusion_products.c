@@ -38,8 +38,8 @@ static bool can_pair(const ty_node *first, const ty_node *second) {
     const ty_operand *result = ty_node_output(first, 0);
     const ty_operand *weights[] = {ty_node_input(first, RIGHT), ty_node_input(second, RIGHT)};
     bool can = first->program_length == 0 && result->dtype == TY_F32 &&
-               ty_operand_is_dense(result) && weights[0]->dtype == weights[1]->dtype &&
-               weights[0]->flags == weights[1]->flags &&
+               ty_operand_is_dense(result) && !ty_operand_is_dynamic(weights[0]) &&
+               weights[0]->dtype == weights[1]->dtype && weights[0]->flags == weights[1]->flags &&
                weights[0]->packing == weights[1]->packing && lie_alike(weights[0], weights[1]);
     for (uint32_t place = 0; place < second->input_count + second->output_count; place++) {
         const ty_operand *operand = &second->operands[place];
@@ -104,17 +104,18 @@ static bool fold_norm(const gpu_lowering *norm, gpu_lowering *products, uint32_t
 }
 
 ty_status gpu_lower_products(const gpu_request *requests, uint32_t count, ty_error *error) {
-    gpu_lowering members[1 + MOST_PRODUCTS];
+    gpu_lowering products[MOST_PRODUCTS];
     gpu_matvec_extras extras[MOST_PRODUCTS + 1] = {0};
     uint32_t norms = requests[0].node->op == TY_OP_LAYER_NORM;
-    for (uint32_t index = 0; index < count; index++) {
-        TY_TRY(gpu_lowering_init(&members[index], &requests[index], error));
-    }
-    gpu_lowering *products = members + norms;
+    gpu_lowering norm;
+    TY_TRY(norms != 0 ? gpu_lowering_init(&norm, requests, error) : TY_OK);
     count -= norms;
+    for (uint32_t index = 0; index < count; index++) {
+        TY_TRY(gpu_lowering_init(&products[index], &requests[norms + index], error));
+    }
     find_pairs(products, count, extras);
-    if (norms != 0 && !fold_norm(members, products, count, extras)) {
-        TY_TRY(gpu_lower(requests, error));
+    if (norms != 0 && !fold_norm(&norm, products, count, extras)) {
+        TY_TRY(gpu_lower_layer_norm(&norm));
     }
     for (uint32_t index = 0; index < count; index++) {
         if (extras[index + 1].first == NULL) {

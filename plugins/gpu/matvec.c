@@ -7,6 +7,7 @@ enum {
     MOST_SUM_BYTES = 20 << 10,
     WARPS = GPU_MATVEC_THREADS / GPU_LANES,
     RESIDENT = 2,
+    SHALLOWEST = 64, /* of float weights, below which most lanes would be idle */
     FEWEST_STAGES = 2,
     MOST_STAGES = 8,
     /* Beyond this many rows, the matrix units are faster with half-precision weights. */
@@ -128,7 +129,7 @@ static bool reads_weights(const gpu_lowering *lowering, const gpu_flat_product *
     bool pays = !has_units || product->weights == TY_F32 || product->rows <= MOST_HALF_ROWS ||
                 gpu_is_preferred(target, "plain_matvec");
     return pays && !other_is_preferred && gpu_accumulator_type(product->weights) == TY_F32 &&
-           product->depth % GPU_VECTOR == 0 &&
+           product->depth % GPU_VECTOR == 0 && product->depth >= SHALLOWEST &&
            gpu_view_has_lines(right, right->rank - 2, GPU_VECTOR);
 }
 
