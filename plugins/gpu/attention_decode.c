@@ -116,7 +116,7 @@ static void share_keys(gpu_lowering *lowering, int64_t *out_heads, int64_t *out_
 
 static ty_status emit_in_turn(gpu_lowering *lowering, gpu_launch *launch) {
     launch->arguments.decode.blocks = (uint32_t)launch->blocks;
-    gpu_take_turns(lowering, launch);
+    gpu_take_turns(lowering->target, launch, false);
     return gpu_emit(lowering, launch);
 }
 

@@ -1,6 +1,5 @@
 /* Runs of neighbouring nodes that are lowered together. */
 #include "fusion.h"
-#include "weights.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -90,17 +89,6 @@ const gpu_request *gpu_trial_init(gpu_trial *trial, const gpu_target *target, co
     return &trial->request;
 }
 
-static void mark_first_product(ty_partition *partition) {
-    for (uint32_t index = 0; index < partition->node_count; index++) {
-        /* The partition is the plugin's own copy. */
-        ty_node *node = (ty_node *)partition->nodes[index].node;
-        if (node->op == TY_OP_MATMUL) {
-            node->flags |= GPU_NODE_FIRST_PRODUCT;
-            return;
-        }
-    }
-}
-
 ty_status gpu_fuse(const gpu_target *target, ty_partition *partition, uint8_t *out_spans,
                    ty_error *error) {
     uint32_t *uses = calloc(2 * (size_t)partition->tensor_count + 1, sizeof *uses);
@@ -108,7 +96,6 @@ ty_status gpu_fuse(const gpu_target *target, ty_partition *partition, uint8_t *o
         return ty_fail(error, TY_OUT_OF_MEMORY, "out of host memory for %u tensors",
                        partition->tensor_count);
     }
-    mark_first_product(partition);
     gpu_narrow_tensors(target, partition, uses + partition->tensor_count);
     for (uint32_t index = 0; index < partition->node_count; index++) {
         const ty_node *node = partition->nodes[index].node;

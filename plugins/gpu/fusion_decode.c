@@ -117,6 +117,9 @@ static bool find_rotations(decode_step *step, const gpu_lowering *key_update) {
 static bool describe_step(decode_step *step, const gpu_request *requests, uint32_t count) {
     ty_error error;
     *step = (decode_step){.count = count};
+    if (count != SHORTEST_RUN && count != LONGEST_RUN) {
+        return false;
+    }
     for (uint32_t index = 0; index < count; index++) {
         if (gpu_lowering_init(&step->members[index], &requests[index], &error) != TY_OK) {
             return false;

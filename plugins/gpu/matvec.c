@@ -6,7 +6,6 @@ enum {
     RESERVED_BYTES = 1024, /* by the driver, for each block */
     MOST_SUM_BYTES = 20 << 10,
     WARPS = GPU_MATVEC_THREADS / GPU_LANES,
-    RESIDENT = 2,
     SHALLOWEST = 64, /* of float weights, below which most lanes would be idle */
     FEWEST_STAGES = 2,
     MOST_STAGES = 8,
@@ -83,7 +82,7 @@ static matvec_plan plan_matvec(const gpu_target *target, const gpu_flat_product 
                                bool paired) {
     /* With half of a processor's shared memory, a block starts under the kernel before it. */
     int64_t whole = (int64_t)target->shared_bytes;
-    int64_t half = (whole + RESERVED_BYTES) / RESIDENT - RESERVED_BYTES;
+    int64_t half = whole / 2 - 2 * RESERVED_BYTES;
     matvec_plan plan = {.warps = WARPS, .matrices = paired ? 2 : 1};
     int64_t vector_bytes = GPU_VECTOR * sizeof(float); /* of the left factor */
     int64_t padding = 0;
@@ -245,16 +244,15 @@ ty_status gpu_emit_matvec(gpu_lowering *lowering, const gpu_matvec_extras *extra
     uint32_t order[GPU_VIEW_RANK];
     gpu_product_order(lowering, order);
     TY_TRY(gpu_attach_epilogue(lowering, &launch, order, 1, TY_F32));
-    gpu_take_turns(lowering, &launch);
+    /* Two gated pairs are never neighbours, so both need not fit a processor. */
+    gpu_take_turns(lowering->target, &launch, product.is_tiled && plan.matrices > 1);
     return gpu_emit(lowering, &launch);
 }
 
-void gpu_take_turns(const gpu_lowering *lowering, gpu_launch *launch) {
-    const gpu_target *target = lowering->target;
+void gpu_take_turns(const gpu_target *target, gpu_launch *launch, bool realigns) {
     if (target->units == GPU_UNITS_HOPPER && launch->blocks <= target->processors) {
-        int64_t share = (lowering->node->flags & GPU_NODE_FIRST_PRODUCT) != 0 ? 2 : 3;
+        int64_t least = target->shared_bytes / (realigns ? 2 : 3) + RESERVED_BYTES;
         launch->blocks = target->processors;
-        launch->shared_bytes = (uint32_t)gpu_most(
-            launch->shared_bytes, target->shared_bytes / share + 2 * RESERVED_BYTES);
+        launch->shared_bytes = (uint32_t)gpu_most(launch->shared_bytes, least);
     }
 }

@@ -43,14 +43,11 @@ typedef struct gpu_matvec_extras {
 bool gpu_suits_matvec(const gpu_lowering *lowering, const gpu_matvec_extras *extras);
 ty_status gpu_emit_matvec(gpu_lowering *lowering, const gpu_matvec_extras *extras);
 
-/* A flag that gpu_fuse sets on the first matmul of a partition. */
-enum { GPU_NODE_FIRST_PRODUCT = 1 << 30 };
-
 /* The kernels of a decoding step start early, as the kernel two before them leaves each processor.
    Two of one kernel's blocks on a processor would double its time, and any spare room invites that.
    So this gives a small launch one block on every processor, and over a third of its shared memory.
-   Later kernels inherit the places of the first, so that one takes over half. */
-void gpu_take_turns(const gpu_lowering *lowering, gpu_launch *launch);
+   Blocks inherit places, bad ones too; a launch that `realigns` them takes over half. */
+void gpu_take_turns(const gpu_target *target, gpu_launch *launch, bool realigns);
 
 /* For tiled weights on Hopper. */
 ty_status gpu_emit_hopper_quantised(gpu_lowering *lowering, const gpu_flat_product *product);
