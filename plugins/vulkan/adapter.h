@@ -74,6 +74,10 @@ void vk_adapter_describe(const vk_adapter *adapter, ty_device_description *descr
 ty_status vk_adapter_create_device(const vk_adapter *adapter, VkDevice *out_device,
                                    ty_error *error);
 
+static inline bool vk_is_software(const vk_adapter *adapter) {
+    return adapter->properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU;
+}
+
 /* Links a Vulkan struct into the chain that starts at `head`. */
 static inline void vk_chain(void *head, void *link) {
     VkBaseOutStructure *first = head;

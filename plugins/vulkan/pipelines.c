@@ -1,7 +1,7 @@
 #include "pipelines.h"
 
 #include "cache_file.h"
-#include "shader_code.h"
+#include "pruning.h"
 #include "threads.h"
 
 #include <stdlib.h>
@@ -106,10 +106,21 @@ void vk_pipelines_release(ty_device *device) {
     free(pipelines);
 }
 
-static void compile(const ty_device *device, vk_pipeline *pipeline) {
+static uint32_t constant_count(const vk_variant *variant) {
+    return ID_PROGRAM + 3 * variant->constants[ID_PROGRAM_LENGTH];
+}
+
+static VkResult load_module(const ty_device *device, const uint32_t *words, size_t bytes,
+                            VkShaderModule *out_module) {
+    VkShaderModuleCreateInfo info = {
+        .sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO, .codeSize = bytes, .pCode = words};
+    return device->vk.CreateShaderModule(device->handle, &info, NULL, out_module);
+}
+
+static void compile(const ty_device *device, vk_pipeline *pipeline, VkShaderModule module) {
     const vk_variant *variant = &pipeline->variant;
     VkSpecializationMapEntry entries[CONSTANT_COUNT];
-    uint32_t count = ID_PROGRAM + 3 * variant->constants[ID_PROGRAM_LENGTH];
+    uint32_t count = constant_count(variant);
     for (uint32_t i = 0; i < count; i++) {
         entries[i] = (VkSpecializationMapEntry){.constantID = i, .offset = 4 * i, .size = 4};
     }
@@ -121,7 +132,7 @@ static void compile(const ty_device *device, vk_pipeline *pipeline) {
         .sType = VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
         .stage = {.sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO,
                   .stage = VK_SHADER_STAGE_COMPUTE_BIT,
-                  .module = device->pipelines->modules[variant->shader],
+                  .module = module,
                   .pName = "main",
                   .pSpecializationInfo = &constants},
         .layout = device->pipelines->layout};
@@ -136,10 +147,31 @@ static void compile(const ty_device *device, vk_pipeline *pipeline) {
                                                          1, &info, NULL, &pipeline->handle);
 }
 
+static void compile_pruned(const ty_device *device, vk_pipeline *pipeline) {
+    const vk_variant *variant = &pipeline->variant;
+    size_t bytes = 0;
+    uint32_t *words = vk_prune(&vk_shader_codes[variant->shader], variant->constants,
+                               constant_count(variant), &bytes);
+    VkShaderModule module = VK_NULL_HANDLE;
+    pipeline->result =
+        words ? load_module(device, words, bytes, &module) : VK_ERROR_OUT_OF_HOST_MEMORY;
+    free(words);
+    if (pipeline->result == VK_SUCCESS) {
+        compile(device, pipeline, module);
+        device->vk.DestroyShaderModule(device->handle, module, NULL);
+    }
+}
+
 static void *drain(void *argument) {
     compile_queue *queue = argument;
+    const ty_device *device = queue->device;
     for (uint32_t i = queue->next++; i < queue->count; i = queue->next++) {
-        compile(queue->device, queue->items[i]);
+        vk_pipeline *pipeline = queue->items[i];
+        if (vk_is_software(device->adapter)) {
+            compile_pruned(device, pipeline);
+        } else {
+            compile(device, pipeline, device->pipelines->modules[pipeline->variant.shader]);
+        }
     }
     return NULL;
 }
@@ -154,14 +186,11 @@ static ty_status find_or_add(ty_device *device, const vk_variant *variant,
             return TY_OK;
         }
     }
-    if (!pipelines->modules[variant->shader]) {
+    if (!pipelines->modules[variant->shader] && !vk_is_software(device->adapter)) {
         const vk_shader_code *code = &vk_shader_codes[variant->shader];
-        VkShaderModuleCreateInfo info = {.sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
-                                         .codeSize = code->bytes,
-                                         .pCode = code->words};
-        TY_TRY(vk_check(device->vk.CreateShaderModule(device->handle, &info, NULL,
-                                                      &pipelines->modules[variant->shader]),
-                        "load a shader", error));
+        TY_TRY(vk_check(
+            load_module(device, code->words, code->bytes, &pipelines->modules[variant->shader]),
+            "load a shader", error));
     }
     vk_pipeline *pipeline = malloc(sizeof *pipeline);
     if (!pipeline) {

@@ -140,7 +140,7 @@ static ty_status await(ty_device *device, VkSemaphore semaphore, uint64_t value,
                        ty_error *error) {
     TY_TRY(check_device(device, VK_SUCCESS, "finish the work", error));
     /* A software device needs the processor for itself. */
-    if (device->adapter->properties.deviceType != VK_PHYSICAL_DEVICE_TYPE_CPU) {
+    if (!vk_is_software(device->adapter)) {
         timeout = poll_briefly(device, semaphore, value, timeout);
     }
     VkSemaphoreWaitInfo info = {.sType = VK_STRUCTURE_TYPE_SEMAPHORE_WAIT_INFO,

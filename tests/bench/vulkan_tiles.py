@@ -1,4 +1,4 @@
-"""Times the Vulkan plugin's kernels under many tiles: the data behind plugins/vulkan/lower/tiles.c.
+"""Times the Vulkan plugin's kernels under many tiles: the data behind its choices.
 
 Usage: vulkan_tiles.py BENCH_VULKAN_KERNELS [GROUP...], with TENSORYARD_PLUGINS set.
 Prints every result, then each node's fastest settings beside the plugin's own choice.
@@ -104,8 +104,7 @@ GROUPS: dict[str, tuple[list[str], list[str]]] = {
     "single": (SINGLE, tiles("128,64,16,128,2,1 64,64,16,128,2,1")),
     "blocks": (
         layer("q4_0") + layer("q4_k"),
-        tiles("1,32,1,256,8,1 1,32,1,512,8,1 1,32,1,1024,4,1 1,16,1,256,4,1 1,16,1,256,8,1")
-        + tiles("1,16,1,128,8,1 1,8,1,128,4,1 1,64,1,512,4,1 1,32,1,256,2,1"),
+        tiles("1,32,1,512,4,1 1,32,1,1024,4,1 1,16,1,512,4,1 1,64,1,512,2,1"),
     ),
     "halves": (layer("f16"), tiles("1,8,1,256,2,1 1,4,1,128,4,1 1,2,1,256,2,1 1,4,1,512,1,1")),
     "decode-attention": (DECODE_ATTENTION, tiles("1,1,1,256,4,1 4,1,1,256,2,32 1,1,1,512,2,32")),
@@ -117,24 +116,24 @@ GROUPS: dict[str, tuple[list[str], list[str]]] = {
 }
 
 
-def measure(program: str, groups: list[str]) -> dict[str, list[tuple[float, str]]]:
+def measure(program: str, group: str) -> dict[str, list[tuple[float, str]]]:
     """Starts every process, lets them all compile, and only then lets them take turns to time."""
     results: dict[str, list[tuple[float, str]]] = {}
     with tempfile.NamedTemporaryFile() as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         runs = []
-        for nodes, choices in (GROUPS[name] for name in groups):
-            for settings in ["default", *choices]:
-                process = subprocess.Popen(
-                    ["timeout", "60", program, settings, *nodes],
-                    env={**os.environ, "BENCH_LOCK": lock.name},
-                    stdin=subprocess.PIPE,
-                    stdout=subprocess.PIPE,
-                    stderr=subprocess.STDOUT,
-                    text=True,
-                )
-                assert process.stdout
-                runs.append((settings, process, process.stdout))
+        nodes, choices = GROUPS[group]
+        for settings in ["default", *choices]:
+            process = subprocess.Popen(
+                ["timeout", "--foreground", "60", program, settings, *nodes],
+                env={**os.environ, "BENCH_LOCK": lock.name},
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                text=True,
+            )
+            assert process.stdout
+            runs.append((settings, process, process.stdout))
         first_lines = [output.readline() for _, _, output in runs]
         fcntl.flock(lock, fcntl.LOCK_UN)
         for (settings, _, output), first in zip(runs, first_lines, strict=True):
@@ -148,7 +147,9 @@ def measure(program: str, groups: list[str]) -> dict[str, list[tuple[float, str]
 
 
 def main() -> None:
-    for node, times in measure(sys.argv[1], sys.argv[2:] or list(GROUPS)).items():
+    # A driver stalls when dozens of processes open it at once, so the groups take turns.
+    results = [measure(sys.argv[1], group) for group in sys.argv[2:] or GROUPS]
+    for node, times in (item for result in results for item in result.items()):
         chosen = [time for time, settings in times if settings == "default"]
         fastest = "; ".join(f"{time} us {settings}" for time, settings in sorted(times)[:2])
         print(f"{node}: chosen {chosen} us; {fastest}")

@@ -109,7 +109,7 @@ static void choose_staged(vk_lowering *lowering, vk_kernel *kernel) {
     const vk_adapter *adapter = lowering->adapter;
     uint32_t *constants = kernel->variant.constants;
     /* Wider heads outgrow shared memory, or take a software driver minutes to compile. */
-    uint32_t widest = adapter->properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU ? 32 : 128;
+    uint32_t widest = vk_is_software(adapter) ? 32 : 128;
     bool halves = adapter->matrices != MATRICES_NONE && constants[ID_KEY_WIDTH] <= widest &&
                   constants[ID_VALUE_WIDTH] <= widest;
     for (uint32_t slot = QUERIES; slot <= VALUES; slot++) {

@@ -5,13 +5,9 @@
 
 enum { MAX_QUERIES = 4, MAX_PARTS = 32, MAX_TEAMS = 32, MAX_TEAM_SUMS = 4096, OCTET = 8 };
 
-static bool is_software(const vk_adapter *adapter) {
-    return adapter->properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU;
-}
-
 /* Up to here, merging parts would cost more than splitting the keys saves. */
 static int64_t most_unsplit_keys(const vk_adapter *adapter) {
-    return is_software(adapter) ? 128 : 768;
+    return vk_is_software(adapter) ? 128 : 768;
 }
 
 /* `rows` are heads, and `columns` the keys of one step. */
@@ -21,7 +17,7 @@ static vk_tile decoding_tile(const vk_lowering *lowering, const vk_kernel *kerne
     const uint32_t *constants = kernel->variant.constants;
     int64_t sharing = ty_node_input(lowering->node, QUERIES)->shape[1] /
                       ty_node_input(lowering->node, VALUES)->shape[1];
-    bool software = is_software(adapter);
+    bool software = vk_is_software(adapter);
     vk_tile tile = {.rows = !many      ? 1
                             : software ? 2
                                        : 4,

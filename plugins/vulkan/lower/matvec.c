@@ -32,8 +32,10 @@ static uint32_t at_most(int64_t value, int64_t limit) {
 static vk_tile packed_tile(const vk_adapter *adapter, const vk_product_shape *shape,
                            uint32_t matrices) {
     bool deep = shape->depth > 8192;
-    vk_tile tile = {
-        .rows = MAX_TILE_ROWS, .columns = 32, .threads = deep ? 1024 : 512, .stages = 4 / matrices};
+    vk_tile tile = {.rows = MAX_TILE_ROWS,
+                    .columns = matrices > 1 ? 64 : 32,
+                    .threads = deep ? 1024 : 512,
+                    .stages = 4 / matrices};
     double wanted = (deep ? 0.9 : 1.4) * adapter->units;
     while (tile.columns > STRIP && (double)shape->columns < wanted * tile.columns) {
         tile.columns /= 2;
@@ -78,9 +80,12 @@ static vk_tile preferred_tile(const vk_adapter *adapter, const vk_product_shape 
         forced->columns <= 64 && (packed ? forced->columns >= STRIP : forced->columns <= 16)) {
         return *forced;
     }
-    if (adapter->properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU) {
+    if (vk_is_software(adapter)) {
         /* Its compiler is slow. */
-        return (vk_tile){.rows = 2, .columns = packed ? 16 : 2, .threads = 64, .stages = 2};
+        return (vk_tile){.rows = 2,
+                         .columns = packed ? 16 : 2,
+                         .threads = 64,
+                         .stages = packed || shape->depth > 4096 ? 2 : 1};
     }
     return packed ? packed_tile(adapter, shape, self->matrices) : float_tile(shape);
 }

@@ -141,7 +141,7 @@ vk_tiling vk_choose_tiling(const vk_adapter *adapter, const vk_product_shape *sh
         return best;
     }
     double best_time = INFINITY;
-    bool software = adapter->properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU;
+    bool software = vk_is_software(adapter);
     const candidate *first = software ? software_candidates : candidates;
     size_t count = software ? TY_COUNT(software_candidates) : TY_COUNT(candidates);
     for (const candidate *entry = first; entry < first + count; entry++) {

@@ -90,6 +90,10 @@ vec4 load_gguf_quad(uint slot, uint line, uint element) {
                               : small_block_quad(slot, line, element);
 }
 
+mat2x4 load_gguf_octet(uint slot, uint line, uint element) {
+    return mat2x4(load_gguf_quad(slot, line, element), load_gguf_quad(slot, line, element + 4));
+}
+
 // ---- Planes ----
 
 // All that is stored of a group, as it was loaded, so that decoding can wait.
@@ -165,15 +169,9 @@ vec2 group_terms(Group group, uint number, uint side) {
     return BLOCK_TYPE == Q5_1 ? vec2(halves.x, -halves.y) : with_bias(halves.x);
 }
 
-// ---- Either ----
-
-// The eight weights from `element` on, in a line of `length`. `line` is a column's number in the
-// planes, or else the byte at which its blocks start.
-mat2x4 load_weights(uint slot, uint line, uint element, uint length) {
-    if (!BLOCKS_PACKED) {
-        return mat2x4(load_gguf_quad(slot, line, element), load_gguf_quad(slot, line, element + 4));
-    }
-    uint place = group_place(line, element / 32, length / 32);
+// The eight weights from `element` on, in a column of `length`.
+mat2x4 load_packed_octet(uint slot, uint column, uint element, uint length) {
+    uint place = group_place(column, element / 32, length / 32);
     uint pair = element / 8 % 4;
     Group group = Group(uvec4(0), uvec4(0), uvec4(0));
     load_group_extras(slot, place, space.packed_groups, group);

@@ -1,5 +1,6 @@
 // The parameters, bindings and index space of every shader. A shader first defines OWN as the
-// struct of its own parameters.
+// struct of its own parameters. A condition on specialisation constants alone has an `if` to itself
+// where it guards much code, so that pruning.c can drop that code.
 #extension GL_EXT_control_flow_attributes : require
 #extension GL_EXT_shader_8bit_storage : require
 #extension GL_EXT_shader_16bit_storage : require
@@ -40,7 +41,7 @@ layout(binding = 0, std140) uniform Parameters {
 };
 
 // Each slot is a binding of its own, seen at every width. Slot numbers are constants once a shader
-// is specialised, so a reader's switch costs nothing. (An array of bindings would hide the reads
+// is specialised, so a reader's tests cost nothing. (An array of bindings would hide the reads
 // from the validation layer's synchronisation checks.)
 #define EACH_INPUT(X, type, name)                                                                  \
     X(type, name, 0)                                                                               \
@@ -61,15 +62,19 @@ layout(binding = 0, std140) uniform Parameters {
         type at[];                                                                                 \
     }                                                                                              \
     name;
-#define READ_CASE(type, name, number)                                                              \
-    case number:                                                                                   \
-        return type(name##number.at[index]);
+#define READ_CASE(type, name, number) \
+    if (((number < 8 ? LOW_TYPES : HIGH_TYPES) >> number % 8 * 4 & 15) != 0) { \
+        if (slot == number) { \
+            value = type(name##number.at[index]); \
+        } \
+    }
 #define DECLARE_WIDTH(stored, type, reader, input_name, output_name)                               \
     EACH_INPUT(DECLARE_INPUT, stored, input_name)                                                  \
     DECLARE_OUTPUT(stored, output_name, SLOT_OUTPUT)                                               \
     type reader(uint slot, uint index) {                                                           \
-        switch (slot) { EACH_INPUT(READ_CASE, type, input_name) }                                  \
-        return type(0);                                                                            \
+        type value = type(0); \
+ EACH_INPUT(READ_CASE, type, input_name) \
+ return value;                                                                            \
     }
 
 DECLARE_WIDTH(uint8_t, uint, read8, input8_, output8)

@@ -24,7 +24,7 @@ void main() {
         line = BLOCKS_PACKED ? uint(index) : line + uint(index) * own.stride;
         inside = uint64_t(index) < own.extent;
     }
-    mat2x4 weights = inside ? load_weights(0, line, column, space.columns) : mat2x4(0);
+    mat2x4 weights = !inside ? mat2x4(0) : BLOCKS_PACKED ? load_packed_octet(0, line, column, space.columns) : load_gguf_octet(0, line, column);
     [[unroll]] for (uint first = 0; first < 8; first += LANES) {
         Lanes lanes;
         [[unroll]] for (uint lane = 0; lane < LANES; lane++) {

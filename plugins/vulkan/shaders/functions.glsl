@@ -5,6 +5,18 @@ float copy_sign(float magnitude, float source) {
                            (floatBitsToUint(source) & 0x80000000u));
 }
 
+// GLSL's division may be two places off, which moves a quantised value across a tie. So the
+// quotient is mended by its remainder, which is exact when the factors are cut into halves.
+float divide(float x, float y) {
+    precise float rough = x / y;
+    precise vec2 high = uintBitsToFloat(floatBitsToUint(vec2(rough, y)) & 0xfffff000u);
+    precise vec2 low = vec2(rough, y) - high;
+    precise float rest = x - high.x * high.y - high.x * low.y - low.x * high.y - low.x * low.y;
+    precise float change = rest / y;
+    precise float mended = rough + change;
+    return !is_nan(mended) && abs(change) < abs(rough) * 1e-6 ? mended : rough;
+}
+
 // The cosine and sine of quarters * pi / 2 + angle, for |angle| <= pi / 4, by Taylor series.
 vec2 unit_circle(uint quarters, float angle) {
     float square = angle * angle;

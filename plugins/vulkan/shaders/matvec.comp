@@ -32,7 +32,7 @@ void multiply(uint element) {
     [[unroll]] for (uint line = 0; line < LINES; line++) {
         uint slot = matrix_slot(line / TILE_COLUMNS);
         mat2x4 weights = BLOCK_TYPE == 0 ? widen_octet(slot, fetched[line])
-                                         : load_weights(slot, line_start(line), element, DEPTH);
+                                         : load_gguf_octet(slot, line_start(line), element);
         [[unroll]] for (uint row = 0; row < TILE_ROWS; row++) {
             sums[row * LINES + line] = add_octet_products(sums[row * LINES + line], x[row], weights);
         }
@@ -49,11 +49,13 @@ void main() {
     }
     const uint step = THREADS * 8;
     uint element = THREAD * 8;
-    [[dont_unroll]] for (uint i = 0; STAGES > 1 && i < DEPTH / (step * STAGES); i++) {
+    if (STAGES > 1) {
+[[dont_unroll]] for (uint i = 0; i < DEPTH / (step * STAGES); i++) {
         [[unroll]] for (uint stage = 0; stage < STAGES; stage++, element += step) {
             multiply(element);
         }
     }
+}
     [[dont_unroll]] for (; element < DEPTH; element += step) {
         multiply(element);
     }

@@ -16,8 +16,11 @@ uvec4 pack_of(mat2x4 weights, uint quad) {
 }
 
 uvec4 fetch_gguf_pack(uint line, uint depth) {
-    vec4 second = PACK == 8 ? load_gguf_quad(1, line, depth + 4) : vec4(0);
-    return pack_of(mat2x4(load_gguf_quad(1, line, depth), second), 0);
+#ifdef MATRICES
+    return pack_of(load_gguf_octet(1, line, depth), 0);
+#else
+    return floatBitsToUint(load_gguf_quad(1, line, depth));
+#endif
 }
 
 // Groups past the edges repeat the last one. The depth's meet zeros in the other operand.

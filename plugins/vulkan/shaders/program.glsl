@@ -38,8 +38,10 @@ SIXTY_FOUR(DECLARE_INSTRUCTION)
     (name < 32 ? OPCODES_0 : name < 64 ? OPCODES_1 : name < 96 ? OPCODES_2 : OPCODES_3)
 #define OCCURS(name) ((OPCODE_WORD(name) >> name % 32 & 1) != 0)
 #define CASE(name, expression)                                                                     \
-    if (OCCURS(name) && opcode == name) {                                                          \
-        value = expression;                                                                        \
+    if (OCCURS(name)) { \
+ if (opcode == name) { \
+ value = expression; \
+ } \
     }
 
 float real_modulo(float x, float y) {
@@ -52,7 +54,7 @@ uvec2 real_operation(uint opcode, float x, float y) {
     CASE(ADD, x + y)
     CASE(SUB, x - y)
     CASE(MUL, x * y)
-    CASE(DIV, x / y)
+    CASE(DIV, divide(x, y))
     CASE(REM, remainder_of(x, y))
     CASE(MOD, real_modulo(x, y))
     CASE(POW, power(x, y))
@@ -159,7 +161,7 @@ uvec2 saturate(uint type, float real) {
 
 // From a register type to an element type, but for the rounding or wrapping that `narrow` does.
 uvec2 convert(uvec2 value, uint from, uint to) {
-    if (!HAS_INTEGERS || from == C64 || (from == F32 && is_float(to))) {
+    if (from == C64 || (from == F32 && is_float(to))) {
         return value;
     }
     if (to == BOOL) {
@@ -178,7 +180,9 @@ uvec2 convert(uvec2 value, uint from, uint to) {
 
 // Drivers fold a pack and an unpack away, so a cast to f16 rounds by hand.
 uvec2 cast_value(uvec2 value, uint from, uint to) {
-    value = convert(value, from, to);
+    if (HAS_INTEGERS) {
+        value = convert(value, from, to);
+    }
     return widen(to, to == F16 ? uvec2(rounded_half_bits(real_of(value)), 0) : narrow(to, value));
 }
 
@@ -218,15 +222,18 @@ uvec2 evaluate(Number result) {
         uvec3 from = (instruction.xxx >> shifts) & ((1u << CODE_ARGUMENT_BITS) - 1);
         values[i] = execute(instruction, values[from.x], values[from.y], values[from.z], result);
     }
-    return convert(values[PROGRAM_LENGTH - 1], PROGRAM_TYPE, type_of(SLOT_OUTPUT));
+    uvec2 last = values[PROGRAM_LENGTH - 1];
+    return HAS_INTEGERS ? convert(last, PROGRAM_TYPE, type_of(SLOT_OUTPUT)) : last;
 }
 
 // Runs the program on the lanes from (row, column), and returns what to store there.
 Lanes evaluate_lanes(uint row, uint column, Number results[MAX_LANES]) {
     Lanes loaded[INPUT_SLOTS];
+    if (INPUT_END != 0) {
     [[unroll]] for (uint slot = FIRST_INPUT; slot < INPUT_END; slot++) {
         loaded[slot] = load_lanes(slot, offset_of(slot, row, column));
     }
+}
     Lanes lanes;
     [[unroll]] for (uint lane = 0; lane < LANES; lane++) {
         [[unroll]] for (uint slot = FIRST_INPUT; slot < INPUT_END; slot++) {
