@@ -82,6 +82,28 @@ static void matmul_converts_half_operands(void **state) {
     }
 }
 
+/* These suit AMX, and end in panels of each width. Some run with fewer rows than they may have. */
+static void bf16_products_with_many_rows_lose_nothing(void **state) {
+    (void)state;
+    static const int64_t sizes[][4] = {{64, 32, 1, 64},   {65, 544, 20, 65}, {530, 32, 40, 530},
+                                       {70, 64, 310, 70}, {99, 96, 64, 67},  {64, 64, 70, 5}};
+    for (size_t index = 0; index < TY_COUNT(sizes); index++) {
+        const int64_t *size = sizes[index];
+        const bool fewer = size[3] < size[0];
+        ty_operand left = laid_out(DENSE(TY_BF16, size[0], size[1]), index % 2 ? "01" : "10", 1);
+        left.extent_scalar[0] = fewer;
+        ty_draft draft;
+        begin(&draft, TY_OP_MATMUL, left, constant(DENSE(TY_BF16, size[1], size[2])));
+        ty_operand output = natural_output(&draft);
+        output.dtype = TY_F32;
+        finish(&draft, output, "0", fewer ? NONE : BIAS + index);
+        problem what;
+        problem_init(&what, &draft);
+        what.scalars[0] = size[3];
+        expect_problem(&what, F32_TOLERANCE);
+    }
+}
+
 static void one_row_meets_packed_weights_of_every_type(void **state) {
     (void)state;
     static const ty_dtype types[] = {TY_F32, TY_F16, TY_BF16};
@@ -300,6 +322,7 @@ int main(void) {
         cmocka_unit_test(matmul_crosses_every_block_edge),
         cmocka_unit_test(matmul_takes_batches_and_transposes),
         cmocka_unit_test(matmul_converts_half_operands),
+        cmocka_unit_test(bf16_products_with_many_rows_lose_nothing),
         cmocka_unit_test(one_row_meets_packed_weights_of_every_type),
         cmocka_unit_test(matmul_follows_run_time_extents),
         cmocka_unit_test(conv_matches_in_both_layouts),

@@ -1,5 +1,5 @@
-/* A block-quantised product on Intel's tile registers. Integer tiles would have to leave those
-   registers to be scaled after every group, so both operands are rounded to bf16 instead. The chunk
+/* A bf16 or block-quantised product on Intel's tile registers. Integer tiles would have to leave
+   those registers to be scaled after every group, so blocks are rounded to bf16 instead. The chunk
    of weights is converted once, and each half of its panel then meets 32 rows at a time, in four
    tiles of 16 by 16 sums. Bound by loading tiles from the second-level cache. */
 #include "blocks.h"
@@ -64,6 +64,21 @@ static void convert(float *pairs, const float *expanded, cpu_format format, int6
     }
 }
 
+/* Writes a vector of bf16 columns likewise, or zeros past the end of the panel. */
+static void interleave(float *pairs, const cpu_blocks *product, int64_t column) {
+    const int64_t stride = product->width * 2;
+    for (int64_t row = 0; row < product->depth; row += 2, pairs += LANES) {
+        vector_halves even = {0};
+        vector_halves odd = {0};
+        if (column < product->width) {
+            memcpy(&even, product->right + row * stride + column * 2, sizeof even);
+            memcpy(&odd, product->right + (row + 1) * stride + column * 2, sizeof odd);
+        }
+        vector_store(pairs, (vector)((vector_bits)vector_from_bf16(even) >> 16 |
+                                     (vector_bits)vector_from_bf16(odd)));
+    }
+}
+
 /* 32 rows by 32 columns. Prefetches `lines` from `*upcoming` in each step. */
 INLINE void multiply(float *sums, const float *left, const float *right, int64_t steps,
                      const char **upcoming, int64_t lines) {
@@ -96,19 +111,27 @@ INLINE void multiply(float *sums, const float *left, const float *right, int64_t
 }
 
 void KERNEL(multiply_amx)(const cpu_blocks *product) {
-    const cpu_format format = cpu_format_of(product->dtype);
     const int64_t steps = product->depth / CPU_AMX_DEPTH;
     const int64_t tiles = (product->rows + CPU_AMX_ROWS - 1) / CPU_AMX_ROWS;
-    const int64_t lines = product->depth / format.block_length * format.block_bytes;
+    const bool quantised = product->dtype != TY_BF16;
+    const int64_t lines = ty_dtype_bytes(product->dtype, product->depth);
     const int64_t share = (lines + 2 * tiles * steps - 1) / (2 * tiles * steps);
     const char *upcoming = product->upcoming;
     float *right = product->buffer + CPU_BLOCKS_BUFFER / 2;
-    KERNEL(expand)(product);
+    if (quantised) {
+        KERNEL(expand)(product);
+    }
     __asm__ volatile("ldtilecfg %0" ::"m"(eight_full_tiles));
-    for (int column = 0; column < WIDTH; column += 2 * LANES) {
-        convert(right, product->buffer + column, format, product->depth);
-        convert(right + steps * TILE_WORDS, product->buffer + column + LANES, format,
-                product->depth);
+    for (int column = 0; column < product->width; column += 2 * LANES) {
+        for (int part = 0; part < 2; part++) {
+            float *pairs = right + part * steps * TILE_WORDS;
+            if (quantised) {
+                convert(pairs, product->buffer + column + part * LANES,
+                        cpu_format_of(product->dtype), product->depth);
+            } else {
+                interleave(pairs, product, column + part * LANES);
+            }
+        }
         for (int64_t tile = 0; tile < tiles; tile++) {
             multiply(product->sums + tile * CPU_AMX_ROWS * CPU_SUMS_STRIDE + column,
                      product->left + tile * steps * 2 * TILE_WORDS, right, steps, &upcoming, share);

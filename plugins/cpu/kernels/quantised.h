@@ -56,6 +56,7 @@ typedef struct cpu_blocks {
     bool fused_dots;
     int64_t rows;
     int64_t depth;
+    int64_t width; /* of the panel, which only bf16 weights may leave short */
     const float *left;
     const char *right;    /* packed blocks */
     const char *upcoming; /* the next call's, to prefetch */

@@ -77,10 +77,16 @@ static bool accepts(const ty_node *node) {
 static void require(const cpu_engine *engine, const ty_node *node, ty_support *support) {
     support->packing[1] =
         cpu_weights_packing(engine->kernels, CPU_FORM_MATRIX, 1, &node->operands[1]);
+    if (support->packing[1].layout != 0 && cpu_suits_amx(engine, node)) {
+        cpu_quantised_matmul.require(engine, node, support);
+    }
 }
 
 static ty_status run(const cpu_call *call, ty_error *error) {
-    (void)error;
+    if (call->scratch && call->node->operands[1].packing != 0 &&
+        cpu_suits_amx(&call->engine, call->node)) {
+        return cpu_quantised_matmul.run(call, error);
+    }
     const ty_operand *left = &call->node->operands[0];
     const uint32_t last = left->rank - 1;
     matmul self;

@@ -81,6 +81,10 @@ extern const cpu_operation cpu_reference;
 bool cpu_operation_is_known(const ty_node *node);
 const cpu_operation *cpu_operation_choose(const ty_node *node);
 
+/* Whether cpu_quantised_matmul is the faster for a product of floats, once its weights are packed.
+ */
+bool cpu_suits_amx(const cpu_engine *engine, const ty_node *node);
+
 /* ---- The cost model ---- */
 
 #define CPU_NODE_SECONDS 2e-7

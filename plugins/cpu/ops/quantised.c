@@ -3,7 +3,9 @@
    It goes through the depth in chunks and in a chunk through the panels, so that its sums and the
    left chunk stay in the second-level cache, and it ends with the epilogue.
 
-   For two bytes of precision, a row becomes two lines: itself, and the error of its rounding. */
+   For two bytes of precision, a row becomes two lines: itself, and the error of its rounding.
+
+   Products of bf16 also come here where AMX takes them, since it wants the same order. */
 #include "weights.h"
 
 #include <stdalign.h>
@@ -46,7 +48,8 @@ typedef struct method {
 /* More rows never choose a method that takes less scratch. */
 static method choose_method(const cpu_engine *engine, ty_dtype dtype, int64_t rows) {
     const cpu_kernels *kernels = engine->kernels;
-    if (kernels->multiply_amx && engine->activation_bytes == 1 && rows >= MIN_AMX_ROWS) {
+    if (dtype == TY_BF16 ||
+        (kernels->multiply_amx && engine->activation_bytes == 1 && rows >= MIN_AMX_ROWS)) {
         return (method){.round = kernels->round_bf16,
                         .multiply = kernels->multiply_amx,
                         .tile_rows = CPU_AMX_ROWS,
@@ -89,7 +92,7 @@ static void measure(product *self, const cpu_engine *engine, const ty_node *node
     cpu_walk_init(&self->left_rows, 1);
     cpu_walk_add_operands(&self->left_rows, &left, cpu_axes(left->rank - 1));
     self->rows = self->left_rows.size / self->weights.batches.size;
-    self->terms = engine->activation_bytes;
+    self->terms = self->weights.quantised ? engine->activation_bytes : 1;
     self->how = choose_method(engine, self->weights.dtype, self->rows * self->terms);
     self->tiles = cpu_divide_up(self->rows * self->terms, self->how.tile_rows);
 }
@@ -187,6 +190,7 @@ static void run_task(const void *context, int64_t index, void *memory) {
         blocks.depth = chunk.depth;
         blocks.left = (const float *)self->call->scratch + tile_offset(self, chunk, tile);
         for (chunk.column = begin; chunk.column < end; chunk.column += panel) {
+            blocks.width = cpu_weights_width(weights, chunk.column);
             blocks.right = cpu_weights_blocks(weights, chunk, space->blocks);
             blocks.upcoming = weights->packed
                                   ? cpu_weights_upcoming(weights, chunk, panel, begin, end)
@@ -225,6 +229,14 @@ static void choose_blocks(product *self, int64_t threads) {
         cpu_divide_up(self->panels, CPU_SUMS_COLUMNS / weights->kernels->panel), self->panels);
     const int64_t for_threads = cpu_divide_up(cpu_min(wanted, 2 * threads), self->column_blocks);
     self->row_blocks = cpu_max(self->row_blocks, cpu_min(for_threads, self->rows / MIN_BLOCK_ROWS));
+}
+
+bool cpu_suits_amx(const cpu_engine *engine, const ty_node *node) {
+    const ty_operand *left = &node->operands[0];
+    const int64_t depth = left->shape[left->rank - 1];
+    return engine->kernels->multiply_amx && left->dtype == TY_BF16 &&
+           node->operands[1].dtype == TY_BF16 && depth % CPU_AMX_DEPTH == 0 &&
+           ty_operand_elements(left) / depth >= MIN_AMX_ROWS;
 }
 
 static bool accepts(const ty_node *node) {
