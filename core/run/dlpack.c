@@ -162,8 +162,9 @@ static void withdraw_unversioned(struct DLManagedTensor *managed) {
 
 static ty_status make_offer(ty_tensor *tensor, const void *out_managed, offer **out_offer,
                             ty_error *error) {
-    if (out_managed == NULL) {
-        return ty_fail(error, TY_INVALID_ARGUMENT, "there is nowhere to put the DLPack tensor");
+    if (tensor == NULL || out_managed == NULL) {
+        return ty_fail(error, TY_INVALID_ARGUMENT,
+                       "this needs a tensor, and somewhere to put DLPack's");
     }
     ty_native_memory memory = {.struct_size = sizeof memory};
     TY_TRY(ty_tensor_native(tensor, &memory, error));
@@ -179,6 +180,7 @@ static ty_status make_offer(ty_tensor *tensor, const void *out_managed, offer **
         return ty_fail(error, TY_OUT_OF_MEMORY, "out of host memory for a DLPack tensor");
     }
     dlpack_view view = {
+        /* NOLINTNEXTLINE(performance-no-int-to-ptr): a device's address is never followed here. */
         .data = (void *)(uintptr_t)memory.address,
         .device_type = (int32_t)memory.device_type,
         .device_ordinal = memory.device_ordinal,

@@ -99,7 +99,8 @@ static ty_status copy_strided(const ty_tensor *tensor, void *data, uint32_t dire
     uint64_t span = ty_operand_span(&window);
     ty_address start = {tensor->buffers[0], ty_tensor_shard_bytes(tensor, 0) - span};
     window.offset -= (int64_t)start.offset / ty_dtype_bytes(tensor->dtype, 1);
-    void *memory = driver->host_memory ? ty_address_pointer(start) : malloc((size_t)span);
+    void *copy = driver->host_memory ? NULL : malloc((size_t)span);
+    void *memory = driver->host_memory ? ty_address_pointer(start) : copy;
     if (memory == NULL) {
         return ty_fail(error, TY_OUT_OF_MEMORY, "out of host memory while copying a tensor");
     }
@@ -116,9 +117,7 @@ static ty_status copy_strided(const ty_tensor *tensor, void *data, uint32_t dire
             queue != NULL ? ty_queue_copy_now(queue, direction, memory, start, span, error) : TY_OK;
     }
     ty_queue_release(queue);
-    if (!driver->host_memory) {
-        free(memory);
-    }
+    free(copy);
     return status;
 }
 

@@ -86,9 +86,10 @@ static void apply_lora(adapted *test, int matrix, int seed) {
 
 static void every_session_sees_a_new_weight_with_its_old_plan(void **state) {
     (void)state;
-    static const char *const variants[] = {
-        "core.devices=sim sim:a.compiles=on", "core.devices=sim", "core.devices=cpu,sim",
-        "core.devices=sim sim:a.packing=on plan.weights=stream", TWO_STAGES "plan.strategy=tensor"};
+    static const char *const variants[] = {"core.devices=sim sim:a.compiles=on", "core.devices=sim",
+                                           "core.devices=cpu,sim",
+                                           "core.devices=sim sim:a.packing=on plan.weights=stream",
+                                           (TWO_STAGES "plan.strategy=tensor")};
     for (size_t i = 0; i < COUNT(variants); i++) {
         adapted test;
         begin(&test, variants[i]);
