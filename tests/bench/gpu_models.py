@@ -1,10 +1,11 @@
 #!/usr/bin/env python3
 """The benchmark models on one GPU device: their answers, a split with the CPU, and their speed.
 
-Steps, all but the last by default:
+Steps, the first three by default:
   answers  the four models under fallback = forbid, in f32 and f16, against ONNX Runtime
   split    each with the device's memory capped below its size, across the device and the CPU
   speed    f16 at batch 1 and 32, beside eager PyTorch on the same GPU
+  best     the same beside PyTorch at its best, which takes minutes to compile, and predicted times
   kernels  each kernel's time in those runs, by Nsight Compute (CUDA only)
 """
 
@@ -17,19 +18,18 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
-from typing import Any
 
 import export_models
 import numpy as np
+import pytorch_peer
 
 TOLERANCES = {"f32": 1e-4, "f16": 1e-2}
-ROWS = list(product(("resnet50", "bert", "vit"), (1, 32)))
+TIMED_NAMES = ("resnet50", "bert", "vit")
 
 
 @dataclass
@@ -39,6 +39,7 @@ class Bench:
     models: Path
     scratch: Path
     settings: list[str]
+    rows: list[tuple[str, int]]
     failures: int = 0
 
     def fail(self, message: str) -> None:
@@ -46,12 +47,8 @@ class Bench:
         print(f"FAILED {message}", flush=True)
 
     def inputs(self, name: str, batch: int, padded: bool) -> list[str]:
-        folder = Path(tempfile.mkdtemp(dir=self.scratch))
-        flags = []
-        for key, value in export_models.example_inputs(name, batch, padded=padded).items():
-            np.save(folder / f"{key}.npy", value)
-            flags += ["--input", f"{key}={folder / key}.npy"]
-        return flags
+        inputs = export_models.example_inputs(name, batch, padded=padded)
+        return export_models.input_flags(inputs, Path(tempfile.mkdtemp(dir=self.scratch)))
 
     def command(self, verb: str, name: str, *flags: str) -> list[str]:
         settings = [word for each in self.settings for word in ("--set", each)]
@@ -128,52 +125,45 @@ def split(bench: Bench) -> None:
         list(pool.map(check, export_models.NAMES))
 
 
-def pytorch_ms(module: Any, name: str, batch: int) -> float:
-    import torch
-
-    arrays = export_models.example_inputs(name, batch).values()
-    inputs = [torch.from_numpy(array).cuda() for array in arrays]
-    inputs = [tensor.half() if tensor.is_floating_point() else tensor for tensor in inputs]
-    if name == "resnet50":
-        inputs = [inputs[0].contiguous(memory_format=torch.channels_last)]
-    times = []
-    with torch.inference_mode():
-        for _ in range(60):
-            start = time.perf_counter()
-            module(*inputs)
-            torch.cuda.synchronize()
-            times.append(time.perf_counter() - start)
-    return statistics.median(times[10:]) * 1e3
-
-
 def speed(bench: Bench) -> None:
-    import torch
-
-    modules = {}
     print("f16, ms            Tensoryard  PyTorch  ratio predicted   load")
-    for name, batch in ROWS:
+    for name, batch in bench.rows:
         flags = [*bench.timed_flags(name, batch), "--runs", "200", "--warmup", "20", "--json"]
         text = bench.output(bench.command("bench", name, *flags))
         if text is None:
             continue
-        if name not in modules:
-            module = export_models.build_module(name, random=True).half().cuda()
-            channels_last = name == "resnet50"
-            modules[name] = (
-                module.to(memory_format=torch.channels_last) if channels_last else module
-            )
         report = json.loads(text)
-        own, peer = report["median_ms"], pytorch_ms(modules[name], name, batch)
+        own, peer = report["median_ms"], pytorch_peer.eager_ms(name, batch)
         line = f"{name:9} batch {batch:2} {own:10.3f} {peer:8.3f} {own / peer:6.2f}"
         print(f"{line} {report['plan']['predicted_ms']:9.3f} {report['load_ms']:6.0f}", flush=True)
         if own >= peer:
             bench.fail(f"{name} at batch {batch} is no faster than eager PyTorch")
 
 
+def best(bench: Bench) -> None:
+    print("f16, ms            Tensoryard  graphed compiled  ratio  predicted over measured")
+    ratios = []
+    for name, batch in bench.rows:
+        # Under Vulkan, clocks rise only with a steady load.
+        flags = [*bench.timed_flags(name, batch), "--warmup", str(100 + 1000 // batch)]
+        text = bench.output(bench.command("bench", name, *flags, "--runs", "200", "--json"))
+        if text is None:
+            continue
+        report = json.loads(text)
+        own = report["median_ms"]
+        graphed = pytorch_peer.graphed_ms(name, batch, compiled=False)
+        compiled = pytorch_peer.graphed_ms(name, batch, compiled=True)
+        ratios.append(own / min(graphed, compiled))
+        line = f"{name:9} batch {batch:2} {own:10.3f} {graphed:8.3f} {compiled:8.3f}"
+        print(f"{line} {ratios[-1]:6.2f} {report['plan']['predicted_ms'] / own:10.2f}", flush=True)
+    if ratios:
+        print(f"geometric mean {statistics.geometric_mean(ratios):.2f}, worst {max(ratios):.2f}")
+
+
 def kernels(bench: Bench) -> None:
     profiler = ["ncu", "--clock-control", "none", "--cache-control", "none", "--csv"]
     profiler += ["--metrics", "gpu__time_duration.sum", "--print-units", "base"]
-    for name, batch in ROWS:
+    for name, batch in bench.rows:
         flags = [*bench.timed_flags(name, batch), "--set", "plugin.cuda.graphs=false"]
         text = bench.output([*profiler, *bench.command("run", name, *flags)]) or ""
         times = defaultdict(list)
@@ -191,7 +181,7 @@ def kernels(bench: Bench) -> None:
 
 
 def main() -> int:
-    steps = {step.__name__: step for step in (answers, split, speed, kernels)}
+    steps = {step.__name__: step for step in (answers, split, speed, best, kernels)}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
@@ -199,6 +189,8 @@ def main() -> int:
     parser.add_argument("device", help="such as cuda:0")
     parser.add_argument("steps", nargs="*", metavar="STEP", help=", ".join(steps))
     parser.add_argument("--models", type=Path, help="missing ones are made with random weights")
+    parser.add_argument("--names", nargs="+", choices=TIMED_NAMES, default=TIMED_NAMES)
+    parser.add_argument("--batches", nargs="+", type=int, default=[1, 32])
     parser.add_argument("--set", action="append", default=[], metavar="SECTION.KEY=VALUE")
     arguments = parser.parse_intermixed_args()
     if unknown := set(arguments.steps) - set(steps):
@@ -206,7 +198,10 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as scratch:
         models = arguments.models or Path(scratch)
         export_missing(models)
-        bench = Bench(arguments.program, arguments.device, models, Path(scratch), arguments.set)
+        rows = list(product(arguments.names, arguments.batches))
+        bench = Bench(
+            arguments.program, arguments.device, models, Path(scratch), arguments.set, rows
+        )
         for step in arguments.steps or ("answers", "split", "speed"):
             steps[step](bench)
     return 1 if bench.failures else 0
