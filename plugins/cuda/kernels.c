@@ -24,6 +24,11 @@ ty_status cuda_load(const ty_device *device, gpu_function *function, ty_error *e
     }
     CUfunction handle = NULL;
     status = CUDA_ON(device, error, cuModuleGetFunction, &handle, module, name);
+    if (status == TY_OK && function->key.wants_all_shared != 0) {
+        status = CUDA_ON(device, error, cuFuncSetAttribute, handle,
+                         CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
+                         CU_SHAREDMEM_CARVEOUT_MAX_SHARED);
+    }
     if (status != TY_OK) {
         cuda_driver_of(device)->cuModuleUnload(module);
         return status;

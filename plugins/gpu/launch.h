@@ -70,6 +70,9 @@ typedef struct gpu_program {
 typedef struct gpu_kernel {
     char name[32];
     uint32_t constants[GPU_CONSTANT_COUNT];
+    /* Whether it wants a processor to keep the most shared memory, and so the least cache. That
+       cannot change under a running block, so it decides whether the next kernel fits beside it. */
+    uint64_t wants_all_shared;
     gpu_program program;
 } gpu_kernel;
 

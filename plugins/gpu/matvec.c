@@ -244,6 +244,7 @@ ty_status gpu_emit_matvec(gpu_lowering *lowering, const gpu_matvec_extras *extra
     uint32_t order[GPU_VIEW_RANK];
     gpu_product_order(lowering, order);
     TY_TRY(gpu_attach_epilogue(lowering, &launch, order, 1, TY_F32));
+    launch.kernel.wants_all_shared = product.is_tiled;
     /* Two gated pairs are never neighbours, so both need not fit a processor. */
     gpu_take_turns(lowering->target, &launch, product.is_tiled && plan.matrices > 1);
     return gpu_emit(lowering, &launch);

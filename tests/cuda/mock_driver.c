@@ -381,9 +381,10 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *
 }
 
 CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value) {
-    TRY(require(value <= shared_limit()));
+    bool is_limit = attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+    TRY(require(value <= (is_limit ? shared_limit() : CU_SHAREDMEM_CARVEOUT_MAX_SHARED)));
     TRY(fallible());
-    function->shared_limit = (unsigned)value;
+    function->shared_limit = is_limit ? (unsigned)value : function->shared_limit;
     return CUDA_SUCCESS;
 }
 
