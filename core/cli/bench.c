@@ -24,7 +24,7 @@ static bool is_accelerator(ty_context *context, const char *name) {
 static ty_status create_placed(const job *task, const ty_plan *plan, ty_tensor **placed,
                                ty_error *error) {
     ty_plan_node first = {.struct_size = sizeof first};
-    bool remote = ty_plan_get_node(plan, 0, &first) == TY_OK && first.device_count > 0 &&
+    bool remote = ty_plan_get_node(plan, 0, &first, NULL) == TY_OK && first.device_count > 0 &&
                   is_accelerator(task->context, first.devices[0]);
     for (uint32_t i = 0; remote && i < task->input_count; i++) {
         const ty_tensor *input = task->inputs[i];
@@ -37,7 +37,7 @@ static ty_status create_placed(const job *task, const ty_plan *plan, ty_tensor *
         }
     }
     ty_plan_output output = {.struct_size = sizeof output};
-    for (uint32_t i = 0; ty_plan_get_output(plan, i, &output) == TY_OK; i++) {
+    for (uint32_t i = 0; ty_plan_get_output(plan, i, &output, NULL) == TY_OK; i++) {
         if (output.device != NULL && is_accelerator(task->context, output.device)) {
             TY_TRY(ty_tensor_create_on(task->context, output.device, output.dtype, output.rank,
                                        output.shape, &placed[task->input_count + i], error));

@@ -123,7 +123,7 @@ static ty_status describe_plan(const job *task, ty_writer *out, ty_error *error)
     if (status == TY_OK) {
         ty_writer_list_member(out, "devices");
         ty_plan_device device = {.struct_size = sizeof device};
-        for (uint32_t i = 0; ty_plan_get_device(plan, i, &device) == TY_OK; i++) {
+        for (uint32_t i = 0; ty_plan_get_device(plan, i, &device, NULL) == TY_OK; i++) {
             describe_counters(task, &device, out);
         }
         ty_writer_printf(out, "],\n \"plan\": %.*s", (int)strlen(report) - 1, report);

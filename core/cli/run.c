@@ -6,7 +6,7 @@ static void write_used_devices(const job *task, ty_writer *text) {
     ty_plan *plan = ty_session_last_plan(task->session);
     const char *separator = " on ";
     ty_plan_device device = {.struct_size = sizeof device};
-    for (uint32_t i = 0; ty_plan_get_device(plan, i, &device) == TY_OK; i++) {
+    for (uint32_t i = 0; ty_plan_get_device(plan, i, &device, NULL) == TY_OK; i++) {
         if (device.partitions > 0) {
             ty_writer_printf(text, "%s", separator);
             ty_writer_plain(text, device.name);

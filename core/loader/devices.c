@@ -90,9 +90,9 @@ static ty_status limit_memory(ty_listed_device *device, ty_error *error) {
     }
     /* A cap is on our own allocations, so the driver's reserve comes first out of what lies above
        it. That part is still not available. */
-    uint64_t above = total == 0 ? description->reserved
-                                : least(description->reserved, total - description->memory);
-    description->reserved -= above;
+    uint64_t above = total == 0 ? description->driver_bytes
+                                : least(description->driver_bytes, total - description->memory);
+    description->driver_bytes -= above;
     if (description->available != 0) {
         description->available -= least(above, description->available - 1);
         description->available = least(description->available, description->memory);

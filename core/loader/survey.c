@@ -1,4 +1,5 @@
 /* What a context tells about its plugins and its settings. */
+#include "base/record.h"
 #include "loader/loader.h"
 
 /* Warns if the plugin part of a name is not installed, but the name looks like a slip. A name that
@@ -150,25 +151,13 @@ ty_status ty_settings_list(ty_context *context, ty_error *error) {
     return TY_OK;
 }
 
-static ty_status check_request(const char *noun, uint32_t index, uint32_t count, const void *info,
-                               ty_error *error) {
-    if (info == NULL || *(const uint32_t *)info < sizeof(uint32_t)) {
-        return ty_fail(error, TY_INVALID_ARGUMENT, "the %s's record needs its struct_size", noun);
-    }
-    if (index >= count) {
-        return ty_fail(error, TY_NOT_FOUND, "there is no %s number %u: there are %u", noun, index,
-                       count);
-    }
-    return TY_OK;
-}
-
 uint32_t ty_context_setting_count(const ty_context *context) {
     return context == NULL ? 0 : context->setting_count;
 }
 
 ty_status ty_context_setting(const ty_context *context, uint32_t index, ty_setting_info *info,
                              ty_error *error) {
-    TY_TRY(check_request("setting", index, ty_context_setting_count(context), info, error));
+    TY_TRY(ty_record_check("setting", index, ty_context_setting_count(context), info, error));
     ty_struct_copy(info, info->struct_size, &context->settings[index]);
     return TY_OK;
 }
@@ -179,7 +168,7 @@ uint32_t ty_context_plugin_count(const ty_context *context) {
 
 ty_status ty_context_plugin(const ty_context *context, uint32_t index, ty_plugin_info *info,
                             ty_error *error) {
-    TY_TRY(check_request("plugin", index, ty_context_plugin_count(context), info, error));
+    TY_TRY(ty_record_check("plugin", index, ty_context_plugin_count(context), info, error));
     const ty_module *module = &context->modules[index];
     ty_plugin_info full = {.struct_size = sizeof full,
                            .state = module->state,
@@ -200,7 +189,7 @@ uint32_t ty_context_device_count(const ty_context *context) {
 
 ty_status ty_context_device(ty_context *context, uint32_t index, ty_device_info *info,
                             ty_error *error) {
-    TY_TRY(check_request("device", index, ty_context_device_count(context), info, error));
+    TY_TRY(ty_record_check("device", index, ty_context_device_count(context), info, error));
     TY_TRY(ty_context_check_process(context, error));
     const ty_listed_device *device = &context->devices[index];
     const ty_device_description *description = &device->core.description;

@@ -1,6 +1,8 @@
 /* Reading a plan through the public API. */
 #include "plan/report.h"
 
+#include "base/record.h"
+
 ty_status ty_plan_report(const ty_plan *plan, ty_plan_format format, char **out_text,
                          ty_error *error) {
     if (plan == NULL || out_text == NULL) {
@@ -25,45 +27,51 @@ ty_status ty_plan_report(const ty_plan *plan, ty_plan_format format, char **out_
 }
 
 /* Copies one item into the caller's struct, which keeps its own size. */
-static ty_status get(void *target, const void *items, size_t item_size, uint32_t count,
-                     uint32_t index) {
-    uint32_t size = target == NULL ? 0 : *(const uint32_t *)target;
-    if (size < sizeof size) {
-        return TY_INVALID_ARGUMENT;
-    }
-    if (index >= count) {
-        return TY_NOT_FOUND;
-    }
+static ty_status get(const char *noun, void *target, const void *items, size_t item_size,
+                     uint32_t count, uint32_t index, ty_error *error) {
+    TY_TRY(ty_record_check(noun, index, count, target, error));
+    uint32_t size = *(const uint32_t *)target;
     memcpy(target, (const char *)items + index * item_size, size < item_size ? size : item_size);
     memcpy(target, &size, sizeof size);
     return TY_OK;
 }
 
-#define GET(target, items, count)                                                                  \
-    (plan == NULL ? TY_INVALID_ARGUMENT                                                            \
-                  : get(target, plan->items, sizeof *plan->items, plan->summary.count, index))
-
-ty_status ty_plan_get_summary(const ty_plan *plan, ty_plan_summary *summary) {
-    return plan == NULL ? TY_INVALID_ARGUMENT : get(summary, &plan->summary, sizeof *summary, 1, 0);
+static ty_status no_plan(ty_error *error) {
+    return ty_fail(error, TY_INVALID_ARGUMENT, "the plan is NULL");
 }
 
-ty_status ty_plan_get_attempt(const ty_plan *plan, uint32_t index, ty_plan_attempt *attempt) {
+#define GET(target, items, count)                                                                  \
+    (plan == NULL ? no_plan(error)                                                                 \
+                  : get(#target, target, plan->items, sizeof *plan->items, plan->summary.count,    \
+                        index, error))
+
+ty_status ty_plan_get_summary(const ty_plan *plan, ty_plan_summary *summary, ty_error *error) {
+    return plan == NULL ? no_plan(error)
+                        : get("summary", summary, &plan->summary, sizeof *summary, 1, 0, error);
+}
+
+ty_status ty_plan_get_attempt(const ty_plan *plan, uint32_t index, ty_plan_attempt *attempt,
+                              ty_error *error) {
     return GET(attempt, attempts, attempt_count);
 }
 
-ty_status ty_plan_get_device(const ty_plan *plan, uint32_t index, ty_plan_device *device) {
+ty_status ty_plan_get_device(const ty_plan *plan, uint32_t index, ty_plan_device *device,
+                             ty_error *error) {
     return GET(device, devices, device_count);
 }
 
-ty_status ty_plan_get_node(const ty_plan *plan, uint32_t index, ty_plan_node *node) {
+ty_status ty_plan_get_node(const ty_plan *plan, uint32_t index, ty_plan_node *node,
+                           ty_error *error) {
     return GET(node, nodes, node_count);
 }
 
-ty_status ty_plan_get_transfer(const ty_plan *plan, uint32_t index, ty_plan_transfer *transfer) {
+ty_status ty_plan_get_transfer(const ty_plan *plan, uint32_t index, ty_plan_transfer *transfer,
+                               ty_error *error) {
     return GET(transfer, transfers, transfer_count);
 }
 
-ty_status ty_plan_get_output(const ty_plan *plan, uint32_t index, ty_plan_output *output) {
+ty_status ty_plan_get_output(const ty_plan *plan, uint32_t index, ty_plan_output *output,
+                             ty_error *error) {
     return GET(output, outputs, output_count);
 }
 

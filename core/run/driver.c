@@ -25,11 +25,11 @@ static void set_capacity(ty_driver *driver, uint64_t available) {
     const ty_device_description *description = &driver->device->description;
     uint64_t capacity = UINT64_MAX;
     if (description->memory != 0) {
-        capacity = less(description->memory, description->reserved);
+        capacity = less(description->memory, description->driver_bytes);
     }
     if (available != 0) {
         uint64_t reachable =
-            driver->holders != 0 ? available : less(available, description->reserved);
+            driver->holders != 0 ? available : less(available, description->driver_bytes);
         if (reachable < less(capacity, driver->allocated)) {
             capacity = reachable + driver->allocated;
         }

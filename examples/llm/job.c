@@ -91,7 +91,7 @@ static ty_status show_plan(job *task, step kind, ty_error *error) {
     ty_status status = engine_plan(&task->runner, kind, &plan, error);
     if (status == TY_OK) {
         ty_plan_summary summary = {.struct_size = sizeof summary};
-        (void)ty_plan_get_summary(plan, &summary);
+        (void)ty_plan_get_summary(plan, &summary, NULL);
         console_note("%s, %" PRId64 " layers, context %" PRId64 ", batch %" PRId64 ": %s placement",
                      task->model.name, task->model.layer_count, task->runner.room.context,
                      task->runner.room.batch, summary.strategy);

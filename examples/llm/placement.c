@@ -25,7 +25,7 @@ static double streaming_ms(ty_context *context, const ty_plan *plan) {
     double longest = 0;
     ty_plan_device used = {.struct_size = sizeof used};
     ty_device_info device = {.struct_size = sizeof device};
-    for (uint32_t i = 0; ty_plan_get_device(plan, i, &used) == TY_OK; i++) {
+    for (uint32_t i = 0; ty_plan_get_device(plan, i, &used, NULL) == TY_OK; i++) {
         for (uint32_t k = 0;
              used.streamed_bytes != 0 && ty_context_device(context, k, &device, NULL) == TY_OK;
              k++) {
@@ -43,7 +43,7 @@ static forecast forecast_run(engine *runner, ty_context *context, step kind) {
     ty_error ignored;
     if (engine_plan(runner, kind, &plan, &ignored) == TY_OK) {
         ty_plan_summary summary = {.struct_size = sizeof summary};
-        (void)ty_plan_get_summary(plan, &summary);
+        (void)ty_plan_get_summary(plan, &summary, NULL);
         result = (forecast){summary.predicted_ms, streaming_ms(context, plan)};
     }
     ty_plan_release(plan);
@@ -84,7 +84,7 @@ static double mebibytes(uint64_t bytes) {
 
 void placement_summarise(const ty_plan *plan) {
     ty_plan_device device = {.struct_size = sizeof device};
-    for (uint32_t i = 0; ty_plan_get_device(plan, i, &device) == TY_OK; i++) {
+    for (uint32_t i = 0; ty_plan_get_device(plan, i, &device, NULL) == TY_OK; i++) {
         if (device.partitions != 0) {
             console_note("  %s: %.1f MiB of weights, %.1f of cache, %.1f of activations",
                          device.name, mebibytes(device.weight_bytes), mebibytes(device.state_bytes),

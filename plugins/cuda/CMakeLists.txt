@@ -43,6 +43,7 @@ foreach(entry IN ITEMS nvidia/math:75 moving:75 lines:75 reducing:75 product:75 
             "${gpu}/kernels/${source}.cu" -o "${template}"
     DEPENDS "${gpu}/kernels/${source}.cu" ${kernel_headers}
             "${TENSORYARD_SDK_INCLUDE}/tensoryard/ops.h"
+            "${TENSORYARD_SDK_INCLUDE}/tensoryard/types.h"
     COMMENT "Compiling ${name}.cu to PTX"
     COMMAND_EXPAND_LISTS VERBATIM)
   list(APPEND templates "${template}")

@@ -99,7 +99,7 @@ static ty_status read_gpu(ty_plugin *plugin, int ordinal, gpu_hardware *gpu, ty_
     description->kind = facts.integrated != 0 ? TY_KIND_INTEGRATED : TY_KIND_DISCRETE;
     description->memory = memory;
     /* A context's own memory grows with the processors, whose threads' stacks it holds. */
-    description->reserved = MEBIBYTES(128) + MEBIBYTES(4) * (uint64_t)facts.processors;
+    description->driver_bytes = MEBIBYTES(128) + MEBIBYTES(4) * (uint64_t)facts.processors;
     description->preferred_chunk = MEBIBYTES(1024);
     description->max_submission = facts.watchdog != 0 ? 0.5 : 0;
     estimate_speeds(gpu, &facts);

@@ -61,7 +61,7 @@ foreach(file IN ITEMS ${kernel_sources} amd/wave_product.cu)
 endforeach()
 file(CONFIGURE OUTPUT kernels.cu CONTENT "${unit}")
 list(APPEND kernel_files "${CMAKE_CURRENT_BINARY_DIR}/kernels.cu"
-     "${TENSORYARD_SDK_INCLUDE}/tensoryard/ops.h")
+     "${TENSORYARD_SDK_INCLUDE}/tensoryard/ops.h" "${TENSORYARD_SDK_INCLUDE}/tensoryard/types.h")
 set(kernel_options "-I${kernels}" "-I${TENSORYARD_SDK_INCLUDE}"
     "-DGPU_PRELUDE=\"amd/prelude.cuh\"")
 

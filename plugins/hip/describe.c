@@ -100,7 +100,7 @@ static ty_status read_gpu(const ty_plugin *plugin, gpu_hardware *gpu, ty_error *
     description->kind = facts.integrated != 0 ? TY_KIND_INTEGRATED : TY_KIND_DISCRETE;
     description->memory = memory;
     /* The queues, and the private memory of the waves that each processor can hold. */
-    description->reserved = (UINT64_C(128) + 2 * (uint64_t)facts.processors) << 20;
+    description->driver_bytes = (UINT64_C(128) + 2 * (uint64_t)facts.processors) << 20;
     description->preferred_chunk = UINT64_C(1) << 30;
     describe_speed(plugin, gpu, &facts);
     return TY_OK;

@@ -9,7 +9,7 @@
 uint64_t sim_available(const ty_device *device) {
     const ty_device_description *description = &device->settings.description;
     uint64_t taken =
-        device->opens > device->closes ? description->reserved + device->counters.bytes : 0;
+        device->opens > device->closes ? description->driver_bytes + device->counters.bytes : 0;
     return description->available > taken ? description->available - taken : 0;
 }
 
@@ -19,7 +19,7 @@ static ty_status no_free_range(uint64_t bytes, ty_error *error) {
 
 ty_status sim_check_room(ty_device *device, uint64_t bytes, ty_error *error) {
     const ty_device_description *limits = &device->settings.description;
-    uint64_t taken = limits->reserved + device->counters.bytes;
+    uint64_t taken = limits->driver_bytes + device->counters.bytes;
     if (bytes > limits->memory || taken > limits->memory - bytes) {
         return sim_refuse(device, error, TY_OUT_OF_MEMORY,
                           "%" PRIu64 " bytes do not fit: %" PRIu64 " of %" PRIu64 " are in use",

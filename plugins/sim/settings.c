@@ -179,7 +179,7 @@ static ty_status read_description(const reader *from, ty_device_description *des
                  (count_of(from, "state") ? TY_DEVICE_STATE : 0U),
         .max_streams = (uint32_t)count_of(from, "max_streams"),
         .memory = memory,
-        .reserved = count_of(from, "reserved"),
+        .driver_bytes = count_of(from, "reserved"),
         .available = value_of(from, "available").is_set ? count_of(from, "available") : memory,
         .max_allocation = count_of(from, "max_allocation"),
         .max_binding = count_of(from, "max_binding"),

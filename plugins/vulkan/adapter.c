@@ -236,7 +236,7 @@ static void describe_memory(const vk_adapter *adapter, ty_device_description *de
         uint64_t left = allowed - least(budget.heapUsage[adapter->heap], allowed);
         description->available = left ? left : 1; /* 0 would mean unknown */
     }
-    description->reserved = least(description->memory / 16, UINT64_C(256) << 20);
+    description->driver_bytes = least(description->memory / 16, UINT64_C(256) << 20);
     description->max_allocation = adapter->max_allocation;
     description->max_binding = adapter->properties.limits.maxStorageBufferRange;
     description->preferred_chunk = UINT64_C(1) << 30;

@@ -75,8 +75,8 @@ static const char *description_fault(const ty_device_description *described) {
     if ((described->alignment & (described->alignment - 1)) != 0) {
         return "its alignment is not a power of two";
     }
-    if (described->memory != 0 &&
-        (described->available > described->memory || described->reserved >= described->memory)) {
+    if (described->memory != 0 && (described->available > described->memory ||
+                                   described->driver_bytes >= described->memory)) {
         return "more is available or reserved than it has";
     }
     return NULL;

@@ -16,7 +16,7 @@ bool rig_call(rig *self, const char *call, ty_status status) {
 uint64_t rig_promised_bytes(const subject *tested, uint64_t most) {
     const ty_device_description *described = &tested->description;
     const uint64_t limits[] = {described->max_allocation, described->available / 2,
-                               (described->memory - described->reserved) / 2};
+                               (described->memory - described->driver_bytes) / 2};
     for (size_t i = 0; i < TY_COUNT(limits); i++) {
         most = limits[i] != 0 && limits[i] < most ? limits[i] : most;
     }

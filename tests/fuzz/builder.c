@@ -108,7 +108,8 @@ static bool plans_small(ty_model *model, const ty_call *call) {
     bool small = fuzz_passed(ty_session_plan(session, call, &plan, &error), &error) &&
                  fuzz_plan_is_small(plan);
     ty_plan_device device = {.struct_size = sizeof device};
-    small = small && (ty_plan_get_device(plan, 0, &device) != TY_OK || device.peak_bytes < 1 << 14);
+    small = small &&
+            (ty_plan_get_device(plan, 0, &device, NULL) != TY_OK || device.peak_bytes < 1 << 14);
     ty_plan_release(plan);
     ty_session_release(session);
     return small;

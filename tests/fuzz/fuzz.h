@@ -71,9 +71,9 @@ static inline bool fuzz_plan_is_small(const ty_plan *plan) {
     }
     ty_plan_summary summary = {.struct_size = sizeof summary};
     ty_plan_device device = {.struct_size = sizeof device};
-    bool small = ty_plan_get_summary(plan, &summary) == TY_OK && summary.strategy != NULL &&
+    bool small = ty_plan_get_summary(plan, &summary, NULL) == TY_OK && summary.strategy != NULL &&
                  summary.predicted_ms < 1;
-    for (uint32_t i = 0; small && ty_plan_get_device(plan, i, &device) == TY_OK; i++) {
+    for (uint32_t i = 0; small && ty_plan_get_device(plan, i, &device, NULL) == TY_OK; i++) {
         small = device.peak_bytes < 1 << 20;
     }
     return small;

@@ -56,12 +56,12 @@ static void settings_reach_the_devices(void **state) {
     assert_int_equal(open_machine(&context, NULL), TY_OK);
     const ty_core_device *capped = ty_context_device_at(context, 0);
     assert_int_equal(capped->description.memory, 64 << 20);
-    assert_int_equal(capped->description.reserved, 0);
+    assert_int_equal(capped->description.driver_bytes, 0);
     assert_int_equal(ty_core_device_available(capped), 64 << 20);
     assert_int_equal(capped->precision, TY_BF16);
     assert_int_equal(capped->streams, 2);
     const ty_core_device *whole = ty_context_device_at(context, 1);
-    assert_int_equal(whole->description.reserved, 1 << 30);
+    assert_int_equal(whole->description.driver_bytes, 1 << 30);
     assert_int_equal(whole->streams, 4);
     ty_context_release(context);
 }

@@ -55,7 +55,7 @@ static ty_status describe(ty_plugin *plugin, uint32_t device, ty_device_descript
     description->uuid[0] = ty_host_option(host, id, "serial").integer;
     description->memory = ty_host_option(host, id, "total").integer;
     description->available = ty_host_option(host, id, "free").integer;
-    description->reserved = description->memory / 16;
+    description->driver_bytes = description->memory / 16;
     description->max_allocation = description->memory / 4;
     description->max_streams = 4;
     return TY_OK;

@@ -92,6 +92,8 @@ def test_the_library_is_under_500_kb(prefix, tmp_path):
 def test_every_package_has_the_programs_version(prefix):
     version = run(prefix / "bin" / "tensoryard", "--version").split()[1]
     assert pkg_config(prefix, "--modversion", "tensoryard") == [version]
+    header = (prefix / "include" / "tensoryard" / "types.h").read_text()
+    assert re.findall(r"#define TY_VERSION_M\w+ (\d+)", header) == version.split(".")[:2]
     for name, pattern in {
         "debian/changelog": r"\Atensoryard \((.*)-",
         "rpm/tensoryard.spec": r"Version: +(.*)",

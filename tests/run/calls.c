@@ -196,7 +196,7 @@ static void a_shape_can_be_decided_by_what_a_pending_run_writes(void **state) {
             ty_plan *plan = NULL;
             ty_plan_output planned = {.struct_size = sizeof planned};
             assert_ok(ty_session_plan(session, &iota, &plan, &error));
-            assert_int_equal(ty_plan_get_output(plan, 0, &planned), TY_OK);
+            assert_int_equal(ty_plan_get_output(plan, 0, &planned, NULL), TY_OK);
             assert_int_equal(planned.shape[0], -negated);
             ty_plan_release(plan);
         }
@@ -246,8 +246,11 @@ static void a_stream_failure_on_the_third_device_undoes_the_first_two(void **sta
     chain_run(&test.net, test.session, 4, 1);
     ty_plan *plan = ty_session_last_plan(test.session);
     ty_plan_attempt attempt = {.struct_size = sizeof attempt};
-    assert_int_equal(ty_plan_get_attempt(plan, 0, &attempt), TY_OK);
+    assert_int_equal(ty_plan_get_attempt(plan, 0, &attempt, NULL), TY_OK);
     assert_false(attempt.ok);
+    ty_error error;
+    assert_fails(ty_plan_get_attempt(plan, 99, &attempt, &error), TY_NOT_FOUND,
+                 "no attempt number 99");
     assert_non_null(strstr(attempt.reason, "sim:c, while creating a stream"));
     assert_string_equal(summary_of(plan).strategy, "single");
     assert_int_equal(rig_counter(&test.bench, "sim:a", "opens"), 2);

@@ -172,13 +172,13 @@ uint64_t rig_counter(rig *bench, const char *device, const char *name) {
 
 ty_plan_summary summary_of(const ty_plan *plan) {
     ty_plan_summary summary = {.struct_size = sizeof summary};
-    assert_int_equal(ty_plan_get_summary(plan, &summary), TY_OK);
+    assert_int_equal(ty_plan_get_summary(plan, &summary, NULL), TY_OK);
     return summary;
 }
 
 ty_plan_device device_of(const ty_plan *plan, const char *name) {
     ty_plan_device device = {.struct_size = sizeof device};
-    for (uint32_t i = 0; ty_plan_get_device(plan, i, &device) == TY_OK; i++) {
+    for (uint32_t i = 0; ty_plan_get_device(plan, i, &device, NULL) == TY_OK; i++) {
         if (strcmp(device.name, name) == 0) {
             return device;
         }

@@ -67,7 +67,9 @@ TY_EXPORT void ty_tensor_release(ty_tensor *tensor);
 
 TY_EXPORT ty_dtype ty_tensor_dtype(const ty_tensor *tensor);
 TY_EXPORT uint32_t ty_tensor_rank(const ty_tensor *tensor);
+/* Valid as long as the tensor. */
 TY_EXPORT const int64_t *ty_tensor_shape(const ty_tensor *tensor);
+/* Of its elements, were they dense. */
 TY_EXPORT uint64_t ty_tensor_bytes(const ty_tensor *tensor);
 /* NULL unless it is one dense piece of host memory. */
 TY_EXPORT void *ty_tensor_data(const ty_tensor *tensor);

@@ -107,7 +107,7 @@ class Session:
             check(core.ty_session_plan, self.handle, byref(call), byref(plan))
             for index in (index for index, tensor in enumerate(results) if tensor is None):
                 output = PlanOutput(sizeof(PlanOutput))
-                core.ty_plan_get_output(plan, index, byref(output))
+                check(core.ty_plan_get_output, plan, index, byref(output))
                 form = (output.dtype, output.rank, output.shape)
                 handle = create(core.ty_tensor_create_on, self.context, c_char_p(device), *form)
                 results[index], call.outputs[index] = Tensor(handle), handle

@@ -38,7 +38,8 @@ static void tell_available(call *now) {
     uint64_t cap = device->description.memory;
     uint64_t available = fresh.available;
     if (cap != 0 && cap != fresh.memory && available != 0) {
-        uint64_t above = device->opens == 0 ? fresh.reserved - device->description.reserved : 0;
+        uint64_t above =
+            device->opens == 0 ? fresh.driver_bytes - device->description.driver_bytes : 0;
         available = available > above ? available - above : 1;
         uint64_t left = cap > device->allocated ? cap - device->allocated : 1;
         available = available < left ? available : left;
