@@ -84,6 +84,8 @@ static ty_status read_gpu(ty_plugin *plugin, int ordinal, gpu_hardware *gpu, ty_
                      sizeof description->pci_address, gpu->handle));
     TY_TRY(CUDA_CALL(driver, error, cuDeviceGetUuid, &uuid, gpu->handle));
     TY_TRY(CUDA_CALL(driver, error, cuDeviceTotalMem, &memory, gpu->handle));
+    TY_TRY(CUDA_CALL(driver, error, cuDriverGetVersion, &gpu->driver_version));
+    gpu->tuning = (gpu_tuning)ty_host_option(plugin->host, NULL, "tuning").integer;
     gpu->architecture = facts.major * 10 + facts.minor;
     lower_capability(plugin, gpu, &facts);
     gpu->target = (gpu_target){

@@ -155,6 +155,10 @@ typedef struct gpu_request {
     /* A copy of each run's scalars in device memory; see gpu_scalar_address. */
     uint64_t device_scalars;
     gpu_scalar_use *scalar_use; /* filled in, unless it is NULL */
+    /* Where there are several likely ways to run the node, which: 0 is the one that is predicted to
+       be fastest, and so is a number that it does not have. */
+    uint32_t choice;
+    uint32_t *choice_count; /* set where there is a choice, unless it is NULL */
     uint64_t scratch;
     uint64_t scratch_bytes;
     ty_status (*emit)(void *context, const gpu_launch *launch, ty_error *error);

@@ -10,6 +10,7 @@ enum {
     BARRIER_BYTES = 256,
     MOST_STAGES = 12,
     MOST_SPLITS = 16,
+    MOST_CHOICES = 6,
     LARGEST_CLUSTER = 8,
     LARGEST_SUMMED_TILE = 128 * 64,
     BAND = 16
@@ -165,27 +166,53 @@ static bool is_preferred(const gpu_target *target, const tile_choice *choice) {
     return gpu_is_preferred(target, name);
 }
 
-static tile_choice choose_tile(const gpu_lowering *lowering, const gpu_tensor_arguments *shape,
-                               bool windowed) {
+/* The best count of parts for a tile and a way. Its time is infinite if there is none. */
+static tile_choice choose_splits(const gpu_lowering *lowering, const gpu_tensor_arguments *shape,
+                                 const tile_shape *tile, sharing way) {
     const double preference = 1e-6;
     const gpu_target *target = lowering->target;
-    gpu_matrix_units units =
-        windowed && !engine_takes_windows(shape) ? GPU_UNITS_AMPERE : target->units;
-    tile_choice best = {&tile_shapes[TY_COUNT(tile_shapes) - 1], WHOLE, 1, INFINITY};
-    for (const tile_shape *tile = tile_shapes; tile < tile_shapes + TY_COUNT(tile_shapes); tile++) {
-        int64_t most_splits = gpu_least(MOST_SPLITS, target->processors / tile_count(shape, tile));
-        for (sharing way = WHOLE; tile->units <= units && way <= CLUSTER_SUM; way++) {
-            for (int64_t splits = 1; splits <= gpu_most(most_splits, 1); splits++) {
-                tile_choice choice = {tile, way, splits, 0};
-                if (is_possible(lowering, shape, &choice)) {
-                    choice.time = predict_time(target, shape, &choice) *
-                                  (is_preferred(target, &choice) ? preference : 1);
-                    best = choice.time < best.time ? choice : best;
-                }
-            }
+    int64_t most_splits = gpu_least(MOST_SPLITS, target->processors / tile_count(shape, tile));
+    tile_choice best = {tile, way, 1, INFINITY};
+    for (int64_t splits = 1; splits <= gpu_most(most_splits, 1); splits++) {
+        tile_choice choice = {tile, way, splits, 0};
+        if (is_possible(lowering, shape, &choice)) {
+            choice.time = predict_time(target, shape, &choice) *
+                          (is_preferred(target, &choice) ? preference : 1);
+            best = choice.time < best.time ? choice : best;
         }
     }
     return best;
+}
+
+static tile_choice choose_tile(const gpu_lowering *lowering, const gpu_tensor_arguments *shape,
+                               bool windowed) {
+    const double likely_within = 1.5;
+    const gpu_request *request = lowering->request;
+    gpu_matrix_units units =
+        windowed && !engine_takes_windows(shape) ? GPU_UNITS_AMPERE : lowering->target->units;
+    /* By rising time. The last place takes what drops out. */
+    tile_choice best[MOST_CHOICES + 1];
+    for (uint32_t place = 0; place < TY_COUNT(best); place++) {
+        best[place] = (tile_choice){&tile_shapes[TY_COUNT(tile_shapes) - 1], WHOLE, 1, INFINITY};
+    }
+    for (const tile_shape *tile = tile_shapes; tile < tile_shapes + TY_COUNT(tile_shapes); tile++) {
+        for (sharing way = WHOLE; tile->units <= units && way <= CLUSTER_SUM; way++) {
+            tile_choice choice = choose_splits(lowering, shape, tile, way);
+            uint32_t place = MOST_CHOICES;
+            for (; place > 0 && choice.time < best[place - 1].time; place--) {
+                best[place] = best[place - 1];
+            }
+            best[place] = choice;
+        }
+    }
+    uint32_t count = 1;
+    while (count < MOST_CHOICES && best[count].time < likely_within * best[0].time) {
+        count++;
+    }
+    if (request->choice_count != NULL) {
+        *request->choice_count = count;
+    }
+    return best[request->choice < count ? request->choice : 0];
 }
 
 static void arrange_ampere(const gpu_target *target, gpu_launch *launch, const tile_shape *tile,

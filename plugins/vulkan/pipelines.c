@@ -1,11 +1,15 @@
 #include "pipelines.h"
 
-#include "cache_file.h"
 #include "pruning.h"
 #include "threads.h"
 
+#include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <tensoryard/cache.h>
+
+enum { CACHE_NAME_BYTES = 64 };
 
 typedef struct vk_pipeline {
     struct vk_pipeline *next; /* in its bucket */
@@ -48,6 +52,14 @@ static ty_status create_layout(ty_device *device, ty_error *error) {
         "create a pipeline layout", error);
 }
 
+/* There is a file for each device and driver. */
+static const char *cache_name(const ty_device *device, char name[CACHE_NAME_BYTES]) {
+    const VkPhysicalDeviceProperties *properties = &device->adapter->properties;
+    snprintf(name, CACHE_NAME_BYTES, "pipelines-%04x-%04x-%016" PRIx64, properties->vendorID,
+             properties->deviceID, ty_hash(0, properties->pipelineCacheUUID, VK_UUID_SIZE));
+    return name;
+}
+
 ty_status vk_pipelines_create(ty_device *device, ty_error *error) {
     vk_pipelines *pipelines = calloc(1, sizeof *pipelines);
     if (!pipelines) {
@@ -55,7 +67,8 @@ ty_status vk_pipelines_create(ty_device *device, ty_error *error) {
     }
     device->pipelines = pipelines;
     TY_TRY(create_layout(device, error));
-    void *saved = vk_cache_file_read(device, &pipelines->loaded_bytes);
+    char name[CACHE_NAME_BYTES];
+    void *saved = ty_cache_read(device->host, cache_name(device, name), &pipelines->loaded_bytes);
     VkPipelineCacheCreateInfo info = {.sType = VK_STRUCTURE_TYPE_PIPELINE_CACHE_CREATE_INFO,
                                       .initialDataSize = pipelines->loaded_bytes,
                                       .pInitialData = saved};
@@ -76,7 +89,8 @@ static void save_cache(ty_device *device) {
     void *data = calloc(1, bytes);
     if (data && device->vk.GetPipelineCacheData(device->handle, pipelines->cache, &bytes, data) ==
                     VK_SUCCESS) {
-        vk_cache_file_write(device, data, bytes);
+        char name[CACHE_NAME_BYTES];
+        ty_cache_write(device->host, cache_name(device, name), data, bytes);
     }
     free(data);
 }
@@ -180,7 +194,7 @@ static ty_status find_or_add(ty_device *device, const vk_variant *variant,
                              vk_pipeline **out_pipeline, ty_error *error) {
     vk_pipelines *pipelines = device->pipelines;
     vk_pipeline **bucket =
-        &pipelines->buckets[vk_hash(variant, sizeof *variant) % PIPELINE_BUCKETS];
+        &pipelines->buckets[ty_hash(0, variant, sizeof *variant) % PIPELINE_BUCKETS];
     for (*out_pipeline = *bucket; *out_pipeline; *out_pipeline = (*out_pipeline)->next) {
         if (memcmp(&(*out_pipeline)->variant, variant, sizeof *variant) == 0) {
             return TY_OK;

@@ -193,7 +193,7 @@ def test_a_software_device_is_used_only_by_name(machine):
 def test_a_named_device_that_is_absent_is_an_error(machine):
     machine.add("acme", "")
     assert "no device acme:1" in refusal("run", DIGITS, "--input", SEVEN, "--devices", "acme:1,cpu")
-    assert "no plugin named hip" in refusal("plan", DIGITS, "--devices", "hip")
+    assert "no plugin named warp" in refusal("plan", DIGITS, "--devices", "warp")
     machine.set("[plugin.acme]\nfault = absent")
     assert "install mock-driver" in refusal("bench", DIGITS, "--devices", "acme")
     assert "no device acme" in answer("doctor", "--devices", "acme", status=2)["problem"]

@@ -10,13 +10,14 @@ set_target_properties(mock-cuda-driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1
                       LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}/mock")
 
 set(plugin "$<TARGET_FILE:tensoryard-cuda>")
-add_library(cuda-fixture STATIC fixture.c)
+add_library(cuda-fixture STATIC fixture.c chain.c)
 target_link_libraries(cuda-fixture PUBLIC mock-cuda-driver tensoryard-sdk PkgConfig::cmocka
                       ${CMAKE_DL_LIBS})
 target_compile_definitions(cuda-fixture PRIVATE "PLUGIN_PATH=\"${plugin}\"")
 add_dependencies(cuda-fixture tensoryard-cuda)
 tensoryard_add_suite(cuda-host SOURCES host.c LIBRARIES cuda-fixture)
 tensoryard_add_suite(cuda-graphs SOURCES graphs.c LIBRARIES cuda-fixture)
+tensoryard_add_suite(cuda-tuning SOURCES tuning.c LIBRARIES cuda-fixture)
 
 set(TENSORYARD_CUDA_ARCHITECTURES "75;80;86;89;90;100;120" CACHE STRING
     "The architectures for which the tests assemble the CUDA kernels")
@@ -32,6 +33,7 @@ endfunction()
 add_gpu_test(conformance)
 add_gpu_test(virtual-devices --set virtual_devices=2 --only ^contract --only ^partition)
 add_gpu_test(without-graphs --set graphs=false --only ^partition)
+add_gpu_test(tuning --set tuning=measure --only ^matmul --only ^conv --only ^partition)
 add_gpu_test(without-libraries --set libraries=false --only ^fft)
 foreach(generation IN ITEMS turing ampere)
   add_gpu_test(${generation} --set generation=${generation})

@@ -10,6 +10,7 @@ static void read_option(void *context, const char *device, const char *key,
     value->text = "";
     value->integer = strcmp(key, "virtual_devices") == 0 ? own->virtual_devices
                      : strcmp(key, "graphs") == 0        ? own->graphs
+                     : strcmp(key, "tuning") == 0        ? own->tuning
                                                          : strcmp(key, "generation") != 0;
 }
 
@@ -73,8 +74,9 @@ ty_status open_device(fixture *own) {
 uint64_t counter(const fixture *own, const char *name) {
     const ty_counters_extension *extension =
         own->api->extension(own->plugin, TY_EXTENSION_COUNTERS, 1);
-    ty_counter counters[16];
-    for (uint32_t index = extension->read(own->device, counters, 16); index-- > 0;) {
+    ty_counter counters[32];
+    for (uint32_t index = extension->read(own->device, counters, TY_COUNT(counters));
+         index-- > 0;) {
         if (strcmp(counters[index].name, name) == 0) {
             return counters[index].value;
         }

@@ -19,7 +19,7 @@ typedef struct fixture {
     const ty_plugin_api *api;
     const ty_device_api *calls;
     ty_host host;
-    int64_t virtual_devices, graphs;
+    int64_t virtual_devices, graphs, tuning;
     ty_plugin *plugin;
     uint32_t device_count;
     ty_device *device;

@@ -36,6 +36,7 @@ struct CUgraph_st {
 
 struct CUevent_st {
     CUstream stream;
+    float time;
 };
 
 typedef struct memory_range {
@@ -312,6 +313,7 @@ CUresult cuEventDestroy(CUevent event) {
 
 CUresult cuEventRecord(CUevent event, CUstream stream) {
     event->stream = stream;
+    event->time = state.clock;
     return fallible();
 }
 
@@ -325,7 +327,7 @@ CUresult cuEventSynchronize(CUevent event) {
 }
 
 CUresult cuEventElapsedTime(float *milliseconds, CUevent begin, CUevent end) {
-    *milliseconds = 0;
+    *milliseconds = end->time - begin->time;
     return fallible();
 }
 
@@ -407,6 +409,11 @@ static CUresult set_cluster(mock_launch *launch, const CUlaunchAttributeValue *v
                    value->clusterDim.z == 1 && launch->blocks % launch->cluster == 0);
 }
 
+static void run(const mock_launch *launch) {
+    state.launches[state.launch_count++ % MOCK_LAUNCHES] = *launch;
+    state.clock += state.duration != NULL ? state.duration(launch) : 0;
+}
+
 CUresult cuLaunchKernelEx(const CUlaunchConfig *configuration, CUfunction function,
                           void **parameters, void **extra) {
     CUDA_KERNEL_NODE_PARAMS node = {.func = function,
@@ -414,14 +421,14 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *configuration, CUfunction functi
                                     .blockDimX = configuration->blockDimX,
                                     .sharedMemBytes = configuration->sharedMemBytes,
                                     .kernelParams = parameters};
-    mock_launch *launch = &state.launches[state.launch_count % MOCK_LAUNCHES];
-    TRY(capture(launch, &node, false));
+    mock_launch launch;
+    TRY(capture(&launch, &node, false));
     for (unsigned index = 0; index < configuration->numAttrs; index++) {
         if (configuration->attrs[index].id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION) {
-            TRY(set_cluster(launch, &configuration->attrs[index].value));
+            TRY(set_cluster(&launch, &configuration->attrs[index].value));
         }
     }
-    state.launch_count++;
+    run(&launch);
     return CUDA_SUCCESS;
 }
 
@@ -488,7 +495,7 @@ CUresult cuGraphLaunch(CUgraphExec instance, CUstream stream) {
     CUgraph graph = (CUgraph)instance;
     TRY(fallible());
     for (size_t index = 0; index < graph->count; index++) {
-        state.launches[state.launch_count++ % MOCK_LAUNCHES] = graph->nodes[index];
+        run(&graph->nodes[index]);
     }
     return CUDA_SUCCESS;
 }

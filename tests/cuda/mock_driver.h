@@ -25,6 +25,7 @@ typedef struct mock_state {
     long fail_in;         /* the call, of those that can fail, that does; 0 for none */
     bool is_stalled;      /* no event completes */
     bool refuses_updates; /* of an instantiated graph */
+    float (*duration)(const mock_launch *launch); /* in milliseconds; NULL for none */
 
     /* What it saw. */
     _Atomic long alive;   /* contexts, memory, streams, events, modules, graphs and pinned ranges */
@@ -35,6 +36,7 @@ typedef struct mock_state {
     /* The stream of the last wait, and where its event was recorded. */
     void *waiting_stream, *awaited_stream;
     long launch_count;
+    float clock;                         /* the sum of their durations */
     mock_launch launches[MOCK_LAUNCHES]; /* a ring */
 } mock_state;
 

@@ -139,6 +139,7 @@ static ty_status prepare(ty_device *device, const ty_partition *given, ty_execut
             given->out_rejected[index] = 1;
         }
         TY_TRY(status);
+        TY_TRY(gpu_recall_choice(device, executable, index, error));
     }
     TY_TRY(gpu_load_steps(device, executable->steps, executable->steps + partition->node_count,
                           error));
@@ -256,7 +257,8 @@ static ty_status submit(ty_device *device, gpu_queue *queue, const void *argumen
         if (executable->reads_scalars && !executable->has_written_scalars) {
             TY_TRY(write_scalars(device, executable, queue, error));
         }
-        TY_TRY(gpu_replay(device, executable->steps, chunk, queue, error));
+        TY_TRY(chunk->is_unmeasured ? gpu_tune_chunk(device, executable, chunk, queue, error)
+                                    : gpu_replay(device, executable->steps, chunk, queue, error));
     }
     return TY_OK;
 }

@@ -16,6 +16,8 @@ typedef struct gpu_step {
     uint32_t first_node;      /* where its commands were in the chunk's graph */
     uint64_t shaping_scalars; /* those that are its extents or its position; see gpu_scalar_bit */
     gpu_scalar_use scalar_use;
+    uint32_t choice, choice_count; /* as in gpu_request */
+    bool is_unmeasured;            /* its choices are to be timed */
     bool uses_free_slots;
     bool is_bound; /* its commands follow from `addresses` and the executable's scalars */
     bool is_stale; /* they have changed since its chunk's graph saw them */
@@ -39,9 +41,10 @@ typedef struct gpu_recording {
 /* Consecutive steps that are launched together. Only the first may call a library. */
 typedef struct gpu_chunk {
     uint32_t begin, end;
-    bool is_bound;     /* every step is */
-    bool is_stale;     /* some step is */
-    bool is_inherited; /* the recording is still that of a retired executable */
+    bool is_bound;      /* every step is */
+    bool is_stale;      /* some step is */
+    bool is_unmeasured; /* some step is */
+    bool is_inherited;  /* the recording is still that of a retired executable */
     gpu_recording recording;
 } gpu_chunk;
 
@@ -84,7 +87,17 @@ uint64_t gpu_step_scratch(const ty_partition *partition, uint32_t index);
 /* replay.c */
 ty_status gpu_replay(ty_device *device, gpu_step *steps, gpu_chunk *chunk, gpu_queue *queue,
                      ty_error *error);
+/* Outside any graph. */
+ty_status gpu_launch_step(ty_device *device, gpu_step *step, gpu_queue *queue, ty_error *error);
 /* Launches of it that are pending still run. */
 void gpu_forget_recording(ty_device *device, gpu_recording *recording);
+
+/* tuning.c */
+/* Gives a step that has just been lowered the choice that was measured for it, if there is one. */
+ty_status gpu_recall_choice(ty_device *device, ty_executable *executable, uint32_t index,
+                            ty_error *error);
+/* Runs a bound chunk, as gpu_replay does, and waits while it times its unmeasured steps. */
+ty_status gpu_tune_chunk(ty_device *device, ty_executable *executable, gpu_chunk *chunk,
+                         gpu_queue *queue, ty_error *error);
 
 #endif

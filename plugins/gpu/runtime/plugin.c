@@ -129,6 +129,7 @@ static void close_device(ty_device *device) {
     gpu_release_functions(device);
     gpu_leave(&visit);
     device->vendor->close(device);
+    free(device->choices.items);
     free(device);
 }
 
@@ -181,6 +182,8 @@ static uint32_t read_counters(ty_device *device, ty_counter *counters, uint32_t 
         {"graph_update_failures", own->graph_update_failures},
         {"graph_cluster_changes", own->graph_cluster_changes},
         {"graph_launches", own->graph_launches},
+        {"measured_nodes", own->measured_nodes},
+        {"tuned_nodes", own->tuned_nodes},
     };
     uint32_t count = 0;
     for (; count < capacity && count < TY_COUNT(all); count++) {

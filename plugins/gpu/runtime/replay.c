@@ -137,14 +137,24 @@ static ty_status launch_each(ty_device *device, step_range steps, gpu_queue *que
     return TY_OK;
 }
 
+static ty_status call_library(ty_device *device, const gpu_step *step, gpu_queue *queue,
+                              ty_error *error) {
+    return step->fft != NULL
+               ? device->vendor->fft_run(device, step->fft, queue, step->addresses, error)
+               : TY_OK;
+}
+
+ty_status gpu_launch_step(ty_device *device, gpu_step *step, gpu_queue *queue, ty_error *error) {
+    TY_TRY(call_library(device, step, queue, error));
+    return launch_each(device, (step_range){step, step + 1}, queue, error);
+}
+
 ty_status gpu_replay(ty_device *device, gpu_step *steps, gpu_chunk *chunk, gpu_queue *queue,
                      ty_error *error) {
     const gpu_vendor *vendor = device->vendor;
     step_range range = {steps + chunk->begin, steps + chunk->end};
     const gpu_recording *recording = &chunk->recording;
-    if (range.begin->fft != NULL) {
-        TY_TRY(vendor->fft_run(device, range.begin->fft, queue, range.begin->addresses, error));
-    }
+    TY_TRY(call_library(device, range.begin, queue, error));
     if (chunk->is_stale) {
         if (recording->instance != NULL && vendor->instance_is_busy != NULL &&
             vendor->instance_is_busy(device, recording->instance)) {

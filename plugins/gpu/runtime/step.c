@@ -88,6 +88,8 @@ ty_status gpu_lower_step(ty_device *device, ty_executable *executable, uint32_t 
             .addresses = addresses,
             .device_scalars = executable->device_scalars,
             .scalar_use = &step->scalar_use,
+            .choice = step->choice,
+            .choice_count = &step->choice_count,
             .scratch = addresses[node->input_count + node->output_count],
             .scratch_bytes = gpu_step_scratch(partition, index + member),
             .emit = add_command,

@@ -21,10 +21,14 @@ typedef struct gpu_instance gpu_instance;
 /* A node that a vendor's library runs. */
 typedef struct gpu_library_call gpu_library_call;
 
+typedef enum gpu_tuning { GPU_TUNING_OFF, GPU_TUNING_CACHED, GPU_TUNING_MEASURE } gpu_tuning;
+
 /* What is known of a GPU without a context. */
 typedef struct gpu_hardware {
-    int handle;       /* the driver's */
-    int architecture; /* the vendor's own number */
+    int handle;         /* the driver's */
+    int architecture;   /* the vendor's own number */
+    int driver_version; /* what was measured under another is not used */
+    gpu_tuning tuning;
     gpu_target target;
     /* Of the whole GPU. The runtime adds the id, flags, alignment, stream count, the limits that
        follow from `memory`, and divides it among virtual devices. */
@@ -71,7 +75,15 @@ typedef struct gpu_counters {
     uint64_t kernels, launches, library_calls, staged_bytes;
     uint64_t graph_captures, graph_instantiations, graph_updates, graph_node_updates;
     uint64_t graph_update_failures, graph_cluster_changes, graph_launches;
+    uint64_t measured_nodes, tuned_nodes;
 } gpu_counters;
+
+typedef struct gpu_choice gpu_choice;
+typedef struct gpu_choices {
+    gpu_choice *items;
+    uint32_t count;
+    bool is_read; /* from the file */
+} gpu_choices;
 
 enum { GPU_FUNCTION_BUCKETS = 256 };
 
@@ -86,6 +98,7 @@ struct ty_device {
     gpu_staging *staging;
     uint64_t peers; /* bit i: access to GPU i has been asked for */
     gpu_counters counters;
+    gpu_choices choices;
     gpu_function *functions[GPU_FUNCTION_BUCKETS];
 };
 

@@ -1,11 +1,12 @@
-#include "cache_file.h"
-
 #include <errno.h>
+#include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <tensoryard/cache.h>
+#include <tensoryard/kit.h>
 #include <unistd.h>
 
 /* A cache only grows, so one beyond this is started afresh. */
@@ -16,8 +17,8 @@ typedef struct file_header {
     uint64_t checksum;
 } file_header;
 
-uint64_t vk_hash(const void *data, size_t bytes) {
-    uint64_t hash = bytes;
+uint64_t ty_hash(uint64_t seed, const void *data, size_t bytes) {
+    uint64_t hash = seed + bytes;
     for (size_t done = 0; done < bytes; done += 8) {
         uint64_t word = 0;
         memcpy(&word, (const char *)data + done, bytes - done < 8 ? bytes - done : 8);
@@ -27,21 +28,18 @@ uint64_t vk_hash(const void *data, size_t bytes) {
     return hash;
 }
 
-static bool make_path(const ty_device *device, const char *suffix, char path[PATH_MAX]) {
-    const VkPhysicalDeviceProperties *properties = &device->adapter->properties;
-    if (!device->host->cache_folder) {
+static bool make_path(const ty_host *host, const char *name, const char *suffix,
+                      char path[PATH_MAX]) {
+    if (!host->cache_folder) {
         return false;
     }
-    int length =
-        snprintf(path, PATH_MAX, "%s/pipelines-%04x-%04x-%016llx%s", device->host->cache_folder,
-                 properties->vendorID, properties->deviceID,
-                 (unsigned long long)vk_hash(properties->pipelineCacheUUID, VK_UUID_SIZE), suffix);
+    int length = snprintf(path, PATH_MAX, "%s/%s%s", host->cache_folder, name, suffix);
     return length > 0 && length < PATH_MAX;
 }
 
-void *vk_cache_file_read(const ty_device *device, size_t *out_bytes) {
+void *ty_cache_read(const ty_host *host, const char *name, size_t *out_bytes) {
     char path[PATH_MAX];
-    FILE *file = make_path(device, "", path) ? fopen(path, "rbe") : NULL;
+    FILE *file = make_path(host, name, "", path) ? fopen(path, "rbe") : NULL;
     if (!file) {
         return NULL;
     }
@@ -50,11 +48,10 @@ void *vk_cache_file_read(const ty_device *device, size_t *out_bytes) {
         fread(&header, sizeof header, 1, file) == 1 && header.bytes && header.bytes <= MAX_BYTES;
     void *data = sized ? malloc(header.bytes) : NULL;
     bool sound = data && fread(data, header.bytes, 1, file) == 1 &&
-                 vk_hash(data, header.bytes) == header.checksum;
+                 ty_hash(0, data, header.bytes) == header.checksum;
     fclose(file);
     if (!sound) {
-        ty_host_log(device->host, TY_LOG_INFO,
-                    "ignoring the damaged or oversized pipeline cache %s", path);
+        ty_host_log(host, TY_LOG_INFO, "ignoring the damaged or oversized cache %s", path);
         free(data);
         return NULL;
     }
@@ -81,17 +78,17 @@ static bool write_all(int descriptor, const void *data, size_t bytes) {
     return true;
 }
 
-void vk_cache_file_write(const ty_device *device, const void *data, size_t bytes) {
+void ty_cache_write(const ty_host *host, const char *name, const void *data, size_t bytes) {
     char path[PATH_MAX];
     char temporary[PATH_MAX];
-    if (!make_path(device, "", path) || !make_path(device, ".XXXXXX", temporary)) {
+    if (!make_path(host, name, "", path) || !make_path(host, name, ".XXXXXX", temporary)) {
         return;
     }
     make_parents(temporary);
-    int descriptor = mkstemp(temporary);
+    int descriptor = mkostemp(temporary, O_CLOEXEC);
     bool saved = false;
     if (descriptor >= 0) {
-        file_header header = {.bytes = bytes, .checksum = vk_hash(data, bytes)};
+        file_header header = {.bytes = bytes, .checksum = ty_hash(0, data, bytes)};
         saved = write_all(descriptor, &header, sizeof header) && write_all(descriptor, data, bytes);
         saved = close(descriptor) == 0 && saved && rename(temporary, path) == 0;
         if (!saved) {
@@ -99,6 +96,6 @@ void vk_cache_file_write(const ty_device *device, const void *data, size_t bytes
         }
     }
     if (!saved) {
-        ty_host_log(device->host, TY_LOG_INFO, "cannot write the pipeline cache %s", path);
+        ty_host_log(host, TY_LOG_INFO, "cannot write the cache %s", path);
     }
 }
