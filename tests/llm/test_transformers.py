@@ -4,12 +4,6 @@ import pytest
 from convert_to_gguf import convert
 from llm_command import relative_error, run_ids, some_ids
 
-try:
-    import torch
-    import transformers
-except ImportError:
-    pytest.exit("skipped: needs torch and transformers", returncode=77)
-
 LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
 YARN = {"rope_type": "yarn", "factor": 4.0}
 SHORT = {"original_max_position_embeddings": 64}
@@ -27,6 +21,12 @@ SHORT = {"original_max_position_embeddings": 64}
     ],
 )
 def test_logits_and_greedy_tokens(tmp_path, architecture, rotary, options):
+    try:
+        import torch
+        import transformers
+    except ImportError:
+        pytest.exit("skipped: needs torch and transformers", returncode=77)
+
     config = transformers.AutoConfig.for_model(
         architecture,
         vocab_size=300,
