@@ -6,6 +6,7 @@ Steps, the first three by default:
   split    each with the device's memory capped below its size, across the device and the CPU
   speed    f16 at batch 1 and 32, beside eager PyTorch on the same GPU
   best     the same beside PyTorch at its best, which takes minutes to compile, and predicted times
+  tuned    the same rows before and after tuning them into an empty cache (CUDA only)
   kernels  each kernel's time in those runs, by Nsight Compute (CUDA only)
 """
 
@@ -14,6 +15,7 @@ from __future__ import annotations
 import argparse
 import csv
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -23,6 +25,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
+from typing import Any
 
 import export_models
 import numpy as np
@@ -90,6 +93,12 @@ class Bench:
     def timed_flags(self, name: str, batch: int) -> list[str]:
         return [*self.inputs(name, batch, False), "--devices", self.device, "--precision", "f16"]
 
+    def warm_report(self, name: str, batch: int, *flags: str) -> Any:
+        # Under Vulkan, clocks rise only with a steady load.
+        flags += (*self.timed_flags(name, batch), "--warmup", str(100 + 1000 // batch))
+        text = self.output(self.command("bench", name, *flags, "--runs", "200", "--json"))
+        return json.loads(text) if text is not None else None
+
 
 def export_missing(models: Path) -> None:
     def export(name: str) -> None:
@@ -144,12 +153,9 @@ def best(bench: Bench) -> None:
     print("f16, ms            Tensoryard  graphed compiled  ratio  predicted over measured")
     ratios = []
     for name, batch in bench.rows:
-        # Under Vulkan, clocks rise only with a steady load.
-        flags = [*bench.timed_flags(name, batch), "--warmup", str(100 + 1000 // batch)]
-        text = bench.output(bench.command("bench", name, *flags, "--runs", "200", "--json"))
-        if text is None:
+        report = bench.warm_report(name, batch)
+        if report is None:
             continue
-        report = json.loads(text)
         own = report["median_ms"]
         graphed = pytorch_peer.graphed_ms(name, batch, compiled=False)
         compiled = pytorch_peer.graphed_ms(name, batch, compiled=True)
@@ -158,6 +164,25 @@ def best(bench: Bench) -> None:
         print(f"{line} {ratios[-1]:6.2f} {report['plan']['predicted_ms'] / own:10.2f}", flush=True)
     if ratios:
         print(f"geometric mean {statistics.geometric_mean(ratios):.2f}, worst {max(ratios):.2f}")
+
+
+def tuned(bench: Bench) -> None:
+    os.environ["XDG_CACHE_HOME"] = tempfile.mkdtemp(dir=bench.scratch)
+    print(
+        "f16, ms               untuned    tuned  ratio  measured  changed  predicted over untuned"
+    )
+    for name, batch in bench.rows:
+        before, after = (
+            bench.warm_report(name, batch, "--set", f"plugin.cuda.tuning={tuning}")
+            for tuning in ("off", "measure")
+        )
+        if before is None or after is None:
+            continue
+        old, new = before["median_ms"], after["median_ms"]
+        counters = next(each for each in after["devices"] if each["name"] == bench.device)
+        line = f"{name:9} batch {batch:2} {old:10.3f} {new:8.3f} {new / old:6.2f}"
+        line += f" {counters['measured_nodes']:9} {counters['tuned_nodes']:8}"
+        print(f"{line} {before['plan']['predicted_ms'] / old:10.2f}", flush=True)
 
 
 def kernels(bench: Bench) -> None:
@@ -181,7 +206,7 @@ def kernels(bench: Bench) -> None:
 
 
 def main() -> int:
-    steps = {step.__name__: step for step in (answers, split, speed, best, kernels)}
+    steps = {step.__name__: step for step in (answers, split, speed, best, tuned, kernels)}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )

@@ -171,7 +171,8 @@ class Bench:
             )
             time = report["median_ms"]
             ratios.append(time / peer)
-            print(f"{name} f16, batch {batch}: {time:.3f} ms, {ratios[-1]:.2f}x the peer")
+            line = f"{name} f16, batch {batch}: {time:.3f} ms, {ratios[-1]:.2f}x the peer"
+            print(f"{line}, predicted {report['plan']['predicted_ms'] / time:.2f}x", flush=True)
         print(f"geometric mean: {statistics.geometric_mean(ratios):.2f}x")
 
     def time_examples(self) -> None:
