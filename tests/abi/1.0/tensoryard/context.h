@@ -33,14 +33,16 @@ TY_EXPORT ty_status ty_config_set(ty_config *config, const char *key, const char
 /* May be called from any thread. */
 typedef void (*ty_log_function)(void *user, ty_log_level level, const char *message);
 /* Receives the warnings, such as a fallback to the CPU, of contexts made from this configuration.
-   Without one they are found only in plans. */
+   Without one they are found only in plans. `user` must outlive those contexts, and all that keeps
+   them alive. */
 TY_EXPORT void ty_config_set_log(ty_config *config, ty_log_function log, void *user);
 
 /* ---- Contexts. Thread-safe. ---- */
 
 typedef struct ty_context ty_context;
 
-/* Loads the plugins and lists their devices, opening none. A NULL `config` is the machine's. */
+/* Loads the plugins and lists their devices, opening none. It copies `config`, and NULL is the
+   machine's. */
 TY_EXPORT ty_status ty_context_create(const ty_config *config, ty_context **out_context,
                                       ty_error *error);
 TY_EXPORT void ty_context_release(ty_context *context);
@@ -51,19 +53,19 @@ typedef struct ty_device_info {
     ty_device_kind kind;
     const char *name; /* "cuda:0" */
     const char *product;
-    const char *uuid; /* hexadecimal; NULL if it has none */
-    uint64_t memory;
-    uint64_t available;
-    uint64_t max_allocation;
-    uint64_t max_binding;
-    uint64_t preferred_chunk;
-    uint32_t streams;
-    uint32_t selected; /* whether core.devices picks it */
-    double flops_f32;  /* per second */
+    const char *uuid;         /* hexadecimal; NULL if it has none */
+    uint64_t memory;          /* all buffers together */
+    uint64_t available;       /* what of that is free now */
+    uint64_t max_allocation;  /* one buffer */
+    uint64_t max_binding;     /* one operand of one node */
+    uint64_t preferred_chunk; /* no limit: the size of the buffers that small tensors share */
+    uint32_t streams;         /* the size of its pool */
+    uint32_t selected;        /* whether core.devices picks it */
+    double flops_f32;         /* per second */
     double flops_f16;
-    double bandwidth;
-    double link_bandwidth;
-    const char *same_as; /* an earlier device that is the same hardware; or NULL */
+    double bandwidth;      /* bytes per second, to its own memory */
+    double link_bandwidth; /* the same, to and from the host */
+    const char *same_as;   /* an earlier device that is the same hardware; or NULL */
     uint32_t simulated;
     uint32_t reserved;
 } ty_device_info;

@@ -47,7 +47,7 @@ typedef struct ty_weight_source {
     const char *path; /* mapped now, once for all the weights in that file */
     uint64_t file_offset;
     ty_fill_function fill;
-    void *user;
+    void *user; /* borrowed, as `data` is */
 } ty_weight_source;
 
 TY_EXPORT ty_status ty_model_add_weight(ty_model *model, const char *name, ty_dtype dtype,
@@ -101,12 +101,12 @@ typedef struct ty_function_definition {
     uint32_t struct_size;
     uint32_t input_count;
     uint32_t output_count;
-    uint32_t port_stride;
+    uint32_t port_stride; /* sizeof(ty_port) */
     const char *name;
     const ty_port *inputs; /* copied, as are the outputs and all names */
     const ty_port *outputs;
     ty_build_function build;
-    void *user;
+    void *user; /* borrowed for the model's life; see ty_model_attach */
 } ty_function_definition;
 
 TY_EXPORT ty_status ty_model_add_function(ty_model *model, const ty_function_definition *definition,

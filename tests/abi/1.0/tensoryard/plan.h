@@ -53,8 +53,8 @@ typedef struct ty_plan_device {
     uint64_t largest_allocation;
     uint64_t largest_binding;
     uint32_t spanning_tensors; /* those above max_allocation, held in several buffers */
-    uint32_t partitions;
-    uint64_t private_bytes; /* what of the peak its executables hold themselves */
+    uint32_t partitions;       /* the submissions of one run */
+    uint64_t private_bytes;    /* what of the peak its executables hold themselves */
 } ty_plan_device;
 
 /* A node after the rewrites. */
@@ -77,8 +77,8 @@ typedef struct ty_plan_transfer {
     const char *tensor;
     const char *from;
     const char *to;
-    uint64_t bytes;
-    uint64_t tensor_bytes;
+    uint64_t bytes;        /* that cross */
+    uint64_t tensor_bytes; /* of the whole tensor */
 } ty_plan_transfer;
 
 typedef struct ty_plan_output {
@@ -92,14 +92,18 @@ typedef struct ty_plan_output {
 } ty_plan_output;
 
 /* An index past the summary's count gives TY_NOT_FOUND. */
-TY_EXPORT ty_status ty_plan_get_summary(const ty_plan *plan, ty_plan_summary *summary);
+TY_EXPORT ty_status ty_plan_get_summary(const ty_plan *plan, ty_plan_summary *summary,
+                                        ty_error *error);
 TY_EXPORT ty_status ty_plan_get_attempt(const ty_plan *plan, uint32_t index,
-                                        ty_plan_attempt *attempt);
-TY_EXPORT ty_status ty_plan_get_device(const ty_plan *plan, uint32_t index, ty_plan_device *device);
-TY_EXPORT ty_status ty_plan_get_node(const ty_plan *plan, uint32_t index, ty_plan_node *node);
+                                        ty_plan_attempt *attempt, ty_error *error);
+TY_EXPORT ty_status ty_plan_get_device(const ty_plan *plan, uint32_t index, ty_plan_device *device,
+                                       ty_error *error);
+TY_EXPORT ty_status ty_plan_get_node(const ty_plan *plan, uint32_t index, ty_plan_node *node,
+                                     ty_error *error);
 TY_EXPORT ty_status ty_plan_get_transfer(const ty_plan *plan, uint32_t index,
-                                         ty_plan_transfer *transfer);
-TY_EXPORT ty_status ty_plan_get_output(const ty_plan *plan, uint32_t index, ty_plan_output *output);
+                                         ty_plan_transfer *transfer, ty_error *error);
+TY_EXPORT ty_status ty_plan_get_output(const ty_plan *plan, uint32_t index, ty_plan_output *output,
+                                       ty_error *error);
 
 TY_END_DECLS
 

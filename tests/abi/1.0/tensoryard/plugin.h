@@ -4,7 +4,7 @@
 
    - A struct that starts with `struct_size` only grows at its end, and zero is every field's
      default. Whoever allocates one zeroes it and sets its size; the other side touches no more than
-     that. Arrays of such structs carry their stride.
+     that. Arrays of such structs carry their stride. A field called `reserved` stays zero.
    - A call that fails returns a status other than TY_OK, fills `error` (never NULL), and leaves
      nothing behind. A plugin never aborts, exits, prints or installs a signal handler.
    - Arguments are borrowed for the call, unless a declaration says otherwise.
@@ -105,15 +105,15 @@ enum {
 typedef struct ty_device_description {
     uint32_t struct_size;
     ty_device_kind kind;
-    char id[64];       /* what follows "plugin:" in the device's name, such as "0" */
-    char product[128]; /* such as "NVIDIA H100 80GB HBM3" */
-    uint8_t uuid[16];  /* the same under every plugin that sees this hardware; zeros if none */
-    char pci_address[16];
+    char id[64];          /* what follows "plugin:" in the device's name, such as "0" */
+    char product[128];    /* such as "NVIDIA H100 80GB HBM3" */
+    uint8_t uuid[16];     /* the same under every plugin that sees this hardware; zeros if none */
+    char pci_address[16]; /* "0000:3b:00.0"; "" if none */
     uint32_t flags;
-    uint32_t max_streams;
+    uint32_t max_streams; /* alive at once */
 
     uint64_t memory;          /* hard: all allocations together */
-    uint64_t reserved;        /* what the driver takes of `memory` once the device is open */
+    uint64_t driver_bytes;    /* what the driver takes of `memory` once the device is open */
     uint64_t available;       /* what of `memory` is free now */
     uint64_t max_allocation;  /* hard: one buffer */
     uint64_t max_binding;     /* hard: the byte span of one operand of one node */
@@ -262,6 +262,7 @@ typedef struct ty_device_api {
     uint32_t reserved;
     void (*close)(ty_device *device);
 
+    /* The contents are undefined. TY_OUT_OF_MEMORY makes the host try smaller buffers. */
     ty_status (*allocate)(ty_device *device, uint64_t bytes, ty_buffer **out_buffer,
                           ty_error *error);
     void (*release)(ty_device *device, ty_buffer *buffer);
@@ -371,8 +372,8 @@ typedef struct ty_command {
 typedef struct ty_plugin_api {
     uint32_t struct_size;
     uint32_t abi_version;
-    const char *name;
-    const char *version;
+    const char *name;    /* as in its manifest */
+    const char *version; /* its own, for people */
     const ty_option *options;
     uint32_t option_count;
     uint32_t option_stride;

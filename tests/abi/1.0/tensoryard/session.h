@@ -27,7 +27,8 @@ typedef struct ty_call {
     uint32_t output_count;
     ty_tensor *const *inputs;
     /* A run replaces a NULL entry by a new host tensor, which the caller releases, and may pass
-       again. A dry run or a prepare may have no array at all. No output may overlap an input. */
+       again. A dry run or a prepare may have no array at all. No output may overlap another
+       tensor of the call, and a strided one counts with its gaps. */
     ty_tensor **outputs;
     const int64_t *scalars;
     uint32_t scalar_count;
@@ -50,8 +51,10 @@ TY_EXPORT ty_status ty_session_submit(ty_session *session, const ty_call *call, 
                                       ty_error *error);
 /* As ty_session_submit, but ordered as work on one of the caller's own streams is, such as a
    CUstream of `device`: the run follows what that stream has been given, and its later work follows
-   the run. Unless the plan also uses the host or another vendor's device, the host does not wait. A
-   failure is reported by ty_session_wait alone. */
+   the run. Unless the plan also uses the host or another vendor's device, the host does not wait.
+   So the device gets the whole run at once, and the cancel flag no longer stops it after this
+   returns. The stream goes on after a failure on the device, which only ty_session_wait reports. An
+   input that decides a shape is read at once. */
 TY_EXPORT ty_status ty_session_submit_on(ty_session *session, const ty_call *call,
                                          const char *device, void *native_stream, uint64_t *out_run,
                                          ty_error *error);

@@ -26,10 +26,11 @@ typedef struct ty_loan {
     const char *device; /* NULL for the host */
     void *data; /* the first element; on a device, its native address, such as a CUdeviceptr */
     /* In elements; NULL for dense and row-major. An input's may be zero or negative. A run copies a
-       strided tensor once where it lies, and so too one that lacks its device's alignment. */
+       strided tensor once where it lies, and so too one that lacks its device's alignment. That
+       copy must fit one buffer of the device. */
     const int64_t *strides;
-    /* If not NULL, called when the tensor and the runs that use it are gone. Not after a failure.
-     */
+    /* If not NULL, called when the tensor and the runs that use it are gone, but never if borrowing
+       fails. That may be inside a call of the session that ran it, so it uses no session. */
     void (*release)(void *user);
     void *user;
 } ty_loan;
@@ -66,7 +67,9 @@ TY_EXPORT void ty_tensor_release(ty_tensor *tensor);
 
 TY_EXPORT ty_dtype ty_tensor_dtype(const ty_tensor *tensor);
 TY_EXPORT uint32_t ty_tensor_rank(const ty_tensor *tensor);
+/* Valid as long as the tensor. */
 TY_EXPORT const int64_t *ty_tensor_shape(const ty_tensor *tensor);
+/* Of its elements, were they dense. */
 TY_EXPORT uint64_t ty_tensor_bytes(const ty_tensor *tensor);
 /* NULL unless it is one dense piece of host memory. */
 TY_EXPORT void *ty_tensor_data(const ty_tensor *tensor);

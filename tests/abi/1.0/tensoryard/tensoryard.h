@@ -4,14 +4,15 @@
    on one context's devices.
 
    - A call that can fail returns a status and fills `error`, which may be NULL.
-   - Handles are counted, and each keeps alive what it needs, so any release order is safe.
-     Releasing NULL does nothing.
+   - The caller releases each handle that it is given, once. Each keeps alive what it needs, so any
+     order is safe. Releasing NULL does nothing.
    - Arguments are borrowed for the call, unless a declaration says otherwise.
-   - A struct that starts with `struct_size` must be zeroed, and that field set, by the caller.
+   - A struct that starts with `struct_size` must be zeroed, and that field set, by the caller,
+     even one that the library fills in. A field called `reserved` stays zero.
    - No function aborts, exits, prints or installs a signal handler.
    - In a child of fork, the parent's contexts, sessions and device tensors give errors, and
-   releasing them does nothing. Its models and host tensors work, if no other thread was using them.
- */
+     releasing them does nothing. Its models and host tensors work, if no other thread was using
+     them. */
 #ifndef TENSORYARD_H
 #define TENSORYARD_H
 

@@ -1,5 +1,5 @@
 /* Statuses, errors and element types, shared by the application API and the plugin ABI.
-   Every number in this file is permanent; the lists only grow. */
+   Every number in its lists is permanent, and they only grow: expect ones that you do not know. */
 #ifndef TENSORYARD_TYPES_H
 #define TENSORYARD_TYPES_H
 
@@ -13,6 +13,10 @@
 #define TY_BEGIN_DECLS
 #define TY_END_DECLS
 #endif
+
+/* The release that these headers belong to. ty_version gives the library's. */
+#define TY_VERSION_MAJOR 1
+#define TY_VERSION_MINOR 0
 
 #if defined(__GNUC__)
 #define TY_EXPORT __attribute__((visibility("default")))
@@ -86,11 +90,11 @@ enum { TY_MAX_RANK = 8 };
 
 typedef uint32_t ty_device_kind;
 enum {
-    TY_KIND_DISCRETE = 1,
-    TY_KIND_INTEGRATED = 2,
-    TY_KIND_ACCELERATOR = 3,
+    TY_KIND_DISCRETE = 1,    /* a GPU with its own memory */
+    TY_KIND_INTEGRATED = 2,  /* a GPU that shares the host's */
+    TY_KIND_ACCELERATOR = 3, /* any other hardware, such as an NPU */
     TY_KIND_CPU = 4,
-    TY_KIND_SOFTWARE = 5
+    TY_KIND_SOFTWARE = 5 /* a GPU that the CPU emulates; used only when it is named */
 };
 
 typedef uint32_t ty_log_level;
