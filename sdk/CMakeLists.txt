@@ -11,7 +11,7 @@ target_link_libraries(tensoryard-sdk PUBLIC m ${CMAKE_DL_LIBS})
 # It is part of libtensoryard, so what only rewrites nodes is compiled for size.
 tensoryard_optimise(-Os ops/*parts.c ops/attention.c ops/expect.c ops/fft.c ops/indexing.c
                     ops/movement.c ops/norm.c ops/pool.c ops/quantize.c ops/ranking.c ops/rotary.c
-                    ops/softmax.c)
+                    ops/softmax.c ops/vendor.c ops/convolution.c ops/window.c)
 # Weights are converted by these loops as they load.
 tensoryard_optimise(-O3 kit/copy.c kit/dequantise.c kit/half.c kit/values.c)
 
