@@ -79,6 +79,30 @@ def test_op_agrees(tmp_path, opset, node, weights):
     assert_agrees(tmp_path, one_node(opset, node, IMAGE, **weights), {"x": normal(*IMAGE)})
 
 
+@pytest.mark.parametrize(
+    ("opset", "options", "scale"),
+    [
+        (10, 'mode = "nearest"', 1.2),
+        (13, 'coordinate_transformation_mode = "asymmetric", nearest_mode = "floor"', 0.6),
+        (13, 'mode = "nearest"', 0.7),
+        (13, 'mode = "linear", coordinate_transformation_mode = "align_corners"', 1.5),
+        (13, 'mode = "linear", coordinate_transformation_mode = "pytorch_half_pixel"', 0.1),
+        (13, 'mode = "linear", coordinate_transformation_mode = "tf_crop_and_resize"', 0.5),
+        (
+            20,
+            'mode = "cubic", coordinate_transformation_mode = "align_corners",'
+            ' nearest_mode = "floor"',
+            0.5,
+        ),
+    ],
+)
+def test_resize_by_a_scale_that_gives_no_whole_length(tmp_path, opset, options, scale):
+    node = f"y = Resize<{options}>({'x, s' if opset == 10 else 'x, r, s'})"
+    weights = {"s": floats(1, 1, scale, scale), "r": floats(0, 0, 0.1, 0.2, 1, 1, 0.9, 0.7)}
+    x = normal(1, 2, 13, 15)
+    assert_agrees(tmp_path, one_node(opset, node, x.shape, **weights), {"x": x})
+
+
 @pytest.mark.parametrize("op", ["Asinh", "Atanh", "Sinh", "Asin"])
 def test_small_arguments_keep_their_precision(tmp_path, op):
     assert_agrees(tmp_path, one_node(17, f"y = {op}(x)", [50]), {"x": normal(50, scale=1e-6)})

@@ -25,6 +25,7 @@ typedef struct method {
     double cubic_coefficient;
     bool antialias;
     bool exclude_outside;
+    bool fractional_corners; /* align_corners goes by an axis's `length`, and not by `to` */
 } method;
 
 typedef struct axis_change {
@@ -32,26 +33,37 @@ typedef struct axis_change {
     int64_t from;
     int64_t to;
     double length; /* `from` times the scale, before it is made a whole number */
+    double scale;  /* 0 where the node gives sizes */
     double crop_begin;
     double crop_end;
 } axis_change;
 
+/* A scale such as 0.6 is inexact as a float. Only a quotient that is rounded as it was lands on the
+   whole position that was meant, which decides who is nearest. */
+static double unscaled(const method *how, const axis_change *change, double x) {
+    if (how->mode == MODE_NEAREST && change->scale != 0) {
+        return (float)(x / change->scale);
+    }
+    return x * (double)change->from / change->length;
+}
+
 static double source_position(const method *how, const axis_change *change, int64_t output) {
     double x = (double)output;
     double from = (double)change->from;
-    double centred = (x + 0.5) * from / change->length - 0.5;
-    double across = change->length > 1 ? x * (from - 1) / (change->length - 1) : 0;
+    double centred = unscaled(how, change, x + 0.5) - 0.5;
+    double length = how->fractional_corners ? change->length : (double)change->to;
+    double across = length > 1 ? x * (from - 1) / (length - 1) : 0;
     switch (how->coordinates) {
     case HALF_PIXEL_SYMMETRIC:
         return centred + from / 2 * (1 - (double)change->to / change->length);
     case PYTORCH_HALF_PIXEL:
-        return change->length > 1 ? centred : 0;
+        return change->to > 1 ? centred : 0;
     case ALIGN_CORNERS:
         return across;
     case ASYMMETRIC:
-        return x * from / change->length;
+        return unscaled(how, change, x);
     case TF_CROP:
-        across = change->length > 1 ? across : (from - 1) / 2;
+        across = length > 1 ? across : (from - 1) / 2;
         return change->crop_begin * (from - 1) + across * (change->crop_end - change->crop_begin);
     case TF_HALF_PIXEL:
         return centred + 0.5;
@@ -169,6 +181,10 @@ static method read_method(onnx_call *call) {
         how.cubic_coefficient = real_attribute(call, "cubic_coeff_a", -0.75);
         how.antialias = flag_attribute(call, "antialias", false);
         how.exclude_outside = flag_attribute(call, "exclude_outside", false);
+        /* ONNX's cases, of opset 19, align the corners of the unrounded length. Frameworks and ONNX
+           Runtime align the output's own, and PyTorch marks every Resize of its with "floor". */
+        how.fractional_corners =
+            how.coordinates == ALIGN_CORNERS && call->opset >= 19 && how.rounding != ROUND_FLOOR;
     }
     return how;
 }
@@ -226,6 +242,7 @@ static uint32_t read_changes(onnx_call *call, const method *how, axis_change *ch
     for (uint32_t i = 0; i < axes.count; i++) {
         double length = scales.items[i] * (double)changes[i].from;
         set_length(call, &changes[i], length, floorf((float)length));
+        changes[i].scale = scales.items[i];
     }
     return axes.count;
 }
