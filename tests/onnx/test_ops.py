@@ -3,7 +3,7 @@
 import numpy as np
 import onnx
 import pytest
-from harness import assert_agrees, build, normal
+from harness import assert_agrees, build, normal, run
 
 IMAGE = (2, 4, 6, 5)
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
@@ -106,6 +106,23 @@ def test_resize_by_a_scale_that_gives_no_whole_length(tmp_path, opset, options, 
 @pytest.mark.parametrize("op", ["Asinh", "Atanh", "Sinh", "Asin"])
 def test_small_arguments_keep_their_precision(tmp_path, op):
     assert_agrees(tmp_path, one_node(17, f"y = {op}(x)", [50]), {"x": normal(50, scale=1e-6)})
+
+
+def test_half_batch_norm_takes_a_mean_far_from_zero(tmp_path):
+    text = """
+    main (float16[1, 2, 2] x) => (float16[1, 2, 2] y) { y = BatchNormalization(x, g, b, m, v) }"""
+    weights = {"g": [1, 1], "b": [0, 0.01], "m": [1000, 100], "v": [1e-4, 0.3]}
+    model = build(text, **{name: np.float16(value) for name, value in weights.items()})
+    x = np.float16([[[1000, 1001], [100, 101]]])
+    expected = [[[0, 1 / 1.1e-4**0.5], [0.01, 0.01 + 1 / 0.3**0.5]]]
+    np.testing.assert_allclose(run(tmp_path, model, {"x": x})[0], expected, rtol=2e-3)
+
+
+@pytest.mark.parametrize("cap", [0.0, 3.0])
+def test_a_query_that_sees_no_key_gives_zeros(tmp_path, cap):
+    mask = [[False, False], [True, True]]
+    model = one_node(23, f"y = Attention<softcap = {cap}>(x, x, x, m)", (1, 2, 2, 4), m=mask)
+    assert_agrees(tmp_path, model, {"x": normal(1, 2, 2, 4)})
 
 
 def test_determinant_pivots(tmp_path):

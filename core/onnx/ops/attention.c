@@ -84,6 +84,12 @@ static ty_value attend_in_steps(onnx_call *call, ty_value q, ty_value k, ty_valu
     }
     stages[2] = mask != 0 ? ty_add(graph, stages[1], mask) : stages[1];
     stages[3] = ty_softmax(graph, stages[2], -1);
+    if (mask != 0) {
+        /* As in the attention op, a query that sees no key gives zeros. */
+        ty_value peak = ty_reduce(graph, TY_COMBINE_MAX, stages[2], 1U << 3);
+        ty_value blind = with_number(call, TY_EXPR_EQUAL, peak, -INFINITY);
+        stages[3] = ty_select(graph, blind, number_like(call, q, 0), stages[3]);
+    }
     int64_t mode = integer_attribute(call, "qk_matmul_output_mode", 0);
     if (mode < 0 || mode >= (int64_t)TY_COUNT(stages)) {
         fail_invalid(call, "there is no qk_matmul_output_mode %" PRId64, mode);

@@ -50,7 +50,13 @@ static ty_value lower_batch_norm(onnx_call *call) {
     }
     ty_value deviation = ty_unary(graph, TY_EXPR_SQRT, affine(call, variance, 1, epsilon_of(call)));
     ty_value factor = ty_div(graph, scale, deviation);
-    ty_value shift = ty_sub(graph, bias, ty_mul(graph, mean, factor));
+    ty_value shift = bias;
+    if (dtype_of(call, x) == dtype) {
+        shift = ty_sub(graph, bias, ty_mul(graph, mean, factor));
+    } else {
+        /* In a half type, the mean times the factor would overflow or swamp the bias. */
+        x = ty_sub(graph, x, along_axis(call, convert_like(call, mean, x), 1, rank));
+    }
     x = ty_mul(graph, x, along_axis(call, convert_like(call, factor, x), 1, rank));
     return ty_add(graph, x, along_axis(call, convert_like(call, shift, x), 1, rank));
 }
