@@ -267,6 +267,7 @@ static void mark_used(onnx_program *program, onnx_slots slots) {
     }
 }
 
+/* From the outside in, so that the body of a step that goes keeps nothing alive. */
 static void drop_unused_steps(onnx_program *program, onnx_block *block) {
     mark_used(program, block->outputs);
     uint32_t first = block->step_count;
@@ -278,6 +279,9 @@ static void drop_unused_steps(onnx_program *program, onnx_block *block) {
         }
         if (used) {
             mark_used(program, step->inputs);
+            for (size_t j = 0; j < TY_COUNT(step->bodies) && step->bodies[j] != NULL; j++) {
+                drop_unused_steps(program, step->bodies[j]);
+            }
             block->steps[--first] = step;
         }
     }
@@ -326,7 +330,6 @@ static onnx_block *link_block(linker *state, scope names, const onnx_graph *grap
             append_sorted(state, block, &steps[i], stack);
         }
     }
-    drop_unused_steps(&state->program, block);
     return block;
 }
 
@@ -341,7 +344,8 @@ onnx_program program_link(onnx_task *task, const onnx_model *model, const ty_mod
     state.function_sizes = ty_arena_allocate(task->arena, model->function_count, sizeof(uint64_t));
     spend(&state, expanded_nodes(&state, model->graph, 0), 0);
     state.nodes = 0;
-    const onnx_block *main_block = link_block(&state, (scope){.opset = model->opset}, model->graph);
+    onnx_block *main_block = link_block(&state, (scope){.opset = model->opset}, model->graph);
+    drop_unused_steps(&state.program, main_block);
     state.program.main = main_block;
     return state.program;
 }

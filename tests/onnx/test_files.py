@@ -99,6 +99,18 @@ def test_nodes_may_be_out_of_order_or_unused(tmp_path):
     assert_linear(tmp_path, build(text, w=W, b=B))
 
 
+def test_an_unused_body_keeps_nothing_alive(tmp_path):
+    text = """
+    main (float[n, 40] x) => (float[n, 30] y) {
+        p = MatMul(x, w)  y = Add(p, b)  odd = local.Mystery(y)  called = local.Wrap(odd)
+        chosen = If(yes) <then_branch = one () => (a) { a = Neg(odd) },
+                          else_branch = other () => (c) { c = Abs(odd) }>
+    }
+    <domain: "local", opset_import: ["": 17]>
+    Wrap (x) => (y) { y = Neg(x) }"""
+    assert_linear(tmp_path, build(text, w=W, b=B, yes=True))
+
+
 def test_declared_output_shape_may_be_stale(tmp_path):
     model = linear()
     model.graph.output[0].type.tensor_type.shape.dim[0].dim_value = 1
