@@ -108,6 +108,18 @@ static int stage(const char *path, mode_t mode, const void *head, size_t head_by
     return fill_and_close(file, head, head_bytes, body, body_bytes);
 }
 
+/* Standard output or error, if it leads to that file, as /dev/stdout does; or else -1. */
+static int standard_stream_to(const struct stat *file) {
+    for (int stream = STDOUT_FILENO; stream <= STDERR_FILENO; stream++) {
+        struct stat facts;
+        if (fstat(stream, &facts) == 0 && facts.st_dev == file->st_dev &&
+            facts.st_ino == file->st_ino) {
+            return stream;
+        }
+    }
+    return -1;
+}
+
 ty_status file_write(const char *path, const void *head, size_t head_bytes, const void *body,
                      size_t body_bytes, ty_error *error) {
     struct stat existing;
@@ -117,6 +129,10 @@ ty_status file_write(const char *path, const void *head, size_t head_bytes, cons
         mode_t mask = umask(0);
         (void)umask(mask);
         failure = stage(path, 0666 & ~mask, head, head_bytes, body, body_bytes);
+    } else if (S_ISREG(existing.st_mode) && standard_stream_to(&existing) >= 0) {
+        /* Replacing it would lose what it holds, and all that is printed later. */
+        failure = fill_and_close(fcntl(standard_stream_to(&existing), F_DUPFD_CLOEXEC, 0), head,
+                                 head_bytes, body, body_bytes);
     } else if (S_ISREG(existing.st_mode) && realpath(path, target) != NULL) {
         failure = stage(target, existing.st_mode & 0777, head, head_bytes, body, body_bytes);
     } else {

@@ -62,7 +62,8 @@ static void list_inputs(const job *task, ty_error *error) {
     (ty_error_format(error, TY_INVALID_ARGUMENT, __VA_ARGS__), list_inputs(task, error),           \
      TY_INVALID_ARGUMENT)
 
-/* A name may itself hold "=", so the longest that fits is taken. A lone input needs no name. */
+/* A name may itself hold "=", so the longest that fits is taken. A lone input needs no name,
+   even for a file such as "rate=2/x.npy". */
 static ty_status read_named_input(job *task, const char *argument, ty_error *error) {
     uint32_t found = 0;
     const char *path = task->input_count == 1 && strchr(argument, '=') == NULL ? argument : NULL;
@@ -74,6 +75,9 @@ static ty_status read_named_input(job *task, const char *argument, ty_error *err
             found = i;
             path = argument + length + 1;
         }
+    }
+    if (path == NULL && task->input_count == 1 && access(argument, F_OK) == 0) {
+        path = argument;
     }
     if (path == NULL) {
         return refuse(task, error, "--input %s is not NAME=FILE with the name of an input",

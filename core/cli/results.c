@@ -1,4 +1,5 @@
 /* What becomes of a run's outputs. */
+#include "cli/console.h"
 #include "cli/files.h"
 #include "cli/job.h"
 #include "cli/npy.h"
@@ -8,6 +9,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <tensoryard/values.h>
+#include <unistd.h>
 
 enum { SHOWN_VALUES = 10, MOST_COUNTERS = 64 };
 
@@ -143,14 +145,20 @@ static output_path path_of(const char *folder, uint32_t index) {
     return path;
 }
 
-/* All or none, so that a folder never mixes the outputs of two runs. */
+/* All or none, so that a failure never mixes the outputs of two runs. */
 static ty_status save_outputs(const job *task, const char *folder, ty_error *error) {
     ty_status status = TY_OK;
     files_hold();
     for (uint32_t i = 0; status == TY_OK && i < task->output_count; i++) {
         status = npy_write(path_of(folder, i).text, task->outputs[i], error);
     }
-    return files_settle(status, error);
+    TY_TRY(files_settle(status, error));
+    output_path further = path_of(folder, task->output_count);
+    if (access(further.text, F_OK) == 0) {
+        console_warn("%s is left from another model: this one's outputs end at number %u",
+                     further.text, task->output_count - 1);
+    }
+    return TY_OK;
 }
 
 ty_status job_deliver(job *task, answer *out, ty_error *error) {

@@ -137,6 +137,27 @@ def test_no_report_is_left_half_written(tmp_path, arguments):
     assert "No space left" in tensoryard(*arguments, "/dev/full", status=1).stderr
 
 
+def test_a_report_on_standard_output_keeps_the_rest_of_it(tmp_path):
+    log = tmp_path / "log"
+    log.write_text("earlier\n")
+    with log.open("a") as stream:
+        tensoryard("plan", DIGITS, "--dot", "/dev/stdout", stdout=stream)
+    assert log.read_text().startswith("earlier\ndigraph") and "Placement" in log.read_text()
+
+
+def test_outputs_left_from_another_model_get_a_warning(tmp_path):
+    run = ("run", DIGITS, "--input", SEVEN, "--output-dir", tmp_path)
+    assert not tensoryard(*run).stderr
+    (tmp_path / "output_1.npy").write_text("old")
+    assert "output_1.npy is left from another model" in tensoryard(*run).stderr
+
+
+def test_a_lone_input_may_have_an_equals_sign_in_its_path(tmp_path):
+    np.save(tmp_path / "rate=2.npy", np.zeros((3, 1, 8, 8), np.float32))
+    outputs = answer("run", DIGITS, "--input", tmp_path / "rate=2.npy")["outputs"]
+    assert outputs[0]["shape"] == [3, 10]
+
+
 def test_an_interrupt_exits_with_130():
     arguments = [BIN / "tensoryard", "bench", DIGITS, "--warmup", "100000000"]
     with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True) as process:
