@@ -31,7 +31,21 @@ void spend_steps(onnx_call *call, int64_t count);
 
 /* ---- Inputs, outputs and bodies ---- */
 
+typedef struct onnx_sequence onnx_sequence;
+
+/* What a name in the model stands for: a tensor, a sequence of them, or neither if it is left out.
+   Only ops that take sequences or pass them on need to know. */
+typedef struct onnx_item {
+    ty_value tensor;
+    const onnx_sequence *sequence;
+} onnx_item;
+
+/* Fails for a sequence. */
+ty_value tensor_of(onnx_call *call, onnx_item item);
+
 uint32_t input_count(const onnx_call *call);
+bool has_input(const onnx_call *call, uint32_t position);
+onnx_item input_item(onnx_call *call, uint32_t position);
 ty_value input(onnx_call *call, uint32_t position);
 /* 0 if it is left out. */
 ty_value optional_input(onnx_call *call, uint32_t position);
@@ -39,8 +53,9 @@ uint32_t output_count(const onnx_call *call);
 /* Whether anything reads it. */
 bool wants_output(const onnx_call *call, uint32_t position);
 void set_output(onnx_call *call, uint32_t position, ty_value value);
+void set_output_item(onnx_call *call, uint32_t position, onnx_item item);
 /* Lowers a body on as many arguments as it has inputs, and returns its outputs. */
-ty_value *lower_body(onnx_call *call, const onnx_block *body, const ty_value *arguments);
+onnx_item *lower_body(onnx_call *call, const onnx_block *body, const onnx_item *arguments);
 ty_value tensor_value(onnx_call *call, onnx_tensor *tensor);
 
 /* ---- Attributes ---- */

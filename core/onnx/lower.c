@@ -9,7 +9,7 @@ typedef struct onnx_build {
     const onnx_program *program;
     ty_graph *graph;
     const ty_tensor *const *inputs;
-    ty_value *values; /* by slot */
+    onnx_item *items; /* by slot */
     int64_t steps;
     const onnx_node *current; /* for errors; NULL outside any node */
 } onnx_build;
@@ -39,33 +39,47 @@ ty_value tensor_value(onnx_call *call, onnx_tensor *tensor) {
     return ty_constant(call->graph, tensor->type->dtype, tensor->rank, tensor->shape, data);
 }
 
-static ty_value slot_value(onnx_call *call, uint32_t number) {
-    onnx_build *build = call->build;
-    const onnx_slot *slot = &build->program->slots[number];
-    if (number != 0 && build->values[number] == 0) {
+static onnx_item slot_item(onnx_call *call, uint32_t number) {
+    const onnx_slot *slot = &call->build->program->slots[number];
+    onnx_item *item = &call->build->items[number];
+    if (number != 0 && item->tensor == 0 && item->sequence == NULL) {
         if (slot->tensor == NULL) {
             fail_invalid(call, "'%s' is an output that its op does not have", slot->name);
         }
-        build->values[number] = tensor_value(call, slot->tensor);
+        item->tensor = tensor_value(call, slot->tensor);
+        task_check(call->task, ty_graph_status(call->graph, call->task->error));
     }
-    return build->values[number];
+    return *item;
+}
+
+ty_value tensor_of(onnx_call *call, onnx_item item) {
+    if (item.sequence != NULL) {
+        fail_invalid(call, "a sequence stands where a tensor is needed");
+    }
+    return item.tensor;
 }
 
 uint32_t input_count(const onnx_call *call) {
     return call->step->inputs.count;
 }
 
-ty_value optional_input(onnx_call *call, uint32_t position) {
-    return position < input_count(call) ? slot_value(call, call->step->inputs.items[position]) : 0;
+bool has_input(const onnx_call *call, uint32_t position) {
+    return position < input_count(call) && call->step->inputs.items[position] != 0;
+}
+
+onnx_item input_item(onnx_call *call, uint32_t position) {
+    if (!has_input(call, position)) {
+        fail_invalid(call, "input %u is missing", position);
+    }
+    return slot_item(call, call->step->inputs.items[position]);
 }
 
 ty_value input(onnx_call *call, uint32_t position) {
-    ty_value value = optional_input(call, position);
-    if (value == 0) {
-        task_check(call->task, ty_graph_status(call->graph, call->task->error));
-        fail_invalid(call, "input %u is missing", position);
-    }
-    return value;
+    return tensor_of(call, input_item(call, position));
+}
+
+ty_value optional_input(onnx_call *call, uint32_t position) {
+    return has_input(call, position) ? input(call, position) : 0;
 }
 
 uint32_t output_count(const onnx_call *call) {
@@ -77,10 +91,14 @@ bool wants_output(const onnx_call *call, uint32_t position) {
            call->build->program->slots[call->step->outputs.items[position]].used;
 }
 
-void set_output(onnx_call *call, uint32_t position, ty_value value) {
+void set_output_item(onnx_call *call, uint32_t position, onnx_item item) {
     if (wants_output(call, position)) {
-        call->build->values[call->step->outputs.items[position]] = value;
+        call->build->items[call->step->outputs.items[position]] = item;
     }
+}
+
+void set_output(onnx_call *call, uint32_t position, ty_value value) {
+    set_output_item(call, position, (onnx_item){.tensor = value});
 }
 
 static void lower_step(const onnx_call *outer, const onnx_step *step) {
@@ -95,29 +113,33 @@ static void lower_step(const onnx_call *outer, const onnx_step *step) {
     call.build->current = step->node;
     spend_steps(&call, 1);
     ty_graph_label(call.graph, label);
-    set_output(&call, 0, step->op->lower(&call));
+    ty_value first = step->op->lower(&call);
+    if (first != 0) {
+        set_output(&call, 0, first);
+    }
     task_check(call.task, ty_graph_status(call.graph, call.task->error));
 }
 
-static ty_value *lower_block(onnx_call *call, const onnx_block *block) {
+static onnx_item *lower_block(onnx_call *call, const onnx_block *block) {
     const onnx_node *owner = call->build->current;
     for (uint32_t i = 0; i < block->step_count; i++) {
         lower_step(call, block->steps[i]);
     }
     call->build->current = owner;
-    ty_value *results = ty_arena_allocate(call->task->arena, block->outputs.count, sizeof *results);
+    onnx_item *results =
+        ty_arena_allocate(call->task->arena, block->outputs.count, sizeof *results);
     for (uint32_t i = 0; i < block->outputs.count; i++) {
-        results[i] = slot_value(call, block->outputs.items[i]);
+        results[i] = slot_item(call, block->outputs.items[i]);
     }
     return results;
 }
 
-ty_value *lower_body(onnx_call *call, const onnx_block *body, const ty_value *arguments) {
+onnx_item *lower_body(onnx_call *call, const onnx_block *body, const onnx_item *arguments) {
     spend_steps(call, 1 + body->outputs.count / 8);
     for (uint32_t i = 0; i < body->inputs.count; i++) {
-        call->build->values[body->inputs.items[i]] = arguments[i];
+        call->build->items[body->inputs.items[i]] = arguments[i];
     }
-    ty_value *results = lower_block(call, body);
+    onnx_item *results = lower_block(call, body);
     ty_graph_label(call->graph, call->label);
     return results;
 }
@@ -149,18 +171,19 @@ static void lower_main(void *user) {
     const onnx_program *program = build->program;
     const onnx_block *block = program->main;
     onnx_call call = {.task = &build->task, .graph = build->graph, .label = "", .build = build};
-    build->values = ty_arena_allocate(call.task->arena, program->slot_count, sizeof(ty_value));
+    build->items = ty_arena_allocate(call.task->arena, program->slot_count, sizeof(onnx_item));
     const ty_tensor *const *next = build->inputs;
     for (uint32_t i = 0; i < block->inputs.count; i++) {
         const onnx_slot *slot = &program->slots[block->inputs.items[i]];
         if (slot->tensor == NULL) {
-            build->values[block->inputs.items[i]] = declare_input(&call, slot, *next++);
+            build->items[block->inputs.items[i]].tensor = declare_input(&call, slot, *next++);
         }
     }
     task_check(call.task, ty_graph_status(call.graph, call.task->error));
-    const ty_value *results = lower_block(&call, block);
+    const onnx_item *results = lower_block(&call, block);
     for (uint32_t i = 0; i < block->outputs.count; i++) {
-        ty_output(call.graph, program->slots[block->outputs.items[i]].name, results[i]);
+        ty_output(call.graph, program->slots[block->outputs.items[i]].name,
+                  tensor_of(&call, results[i]));
     }
 }
 

@@ -196,6 +196,49 @@ def test_loop_ends_on_its_condition(tmp_path):
         assert_agrees(tmp_path, build(text, three=3, yes=True), inputs)
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        "s = SplitToSequence<axis = -1>(p, two)  y = SequenceAt(s, last)",
+        "s = SplitToSequence<axis = 1>(p, sizes)  y = SequenceAt(s, two)",
+        """s = SplitToSequence<keepdims = 0>(p)  t = SequenceErase(s, one)  u = SequenceErase(t)
+           y = ConcatFromSequence<axis = -1, new_axis = 1>(u)""",
+        # Sequences that grow from one another must not see each other's ends.
+        """n = Neg(p)  s = SequenceConstruct(x)  a = SequenceInsert(s, p)  b = SequenceInsert(s, n)
+           c = SequenceInsert(b, p, last)  d = Identity(a)  e = ConcatFromSequence<axis = 0>(c)
+           f = ConcatFromSequence<axis = 0>(d)  y = Concat<axis = 0>(e, f)""",
+        """rows = SplitToSequence(p)  count = SequenceLength(rows)  none = SequenceEmpty()
+           all = Loop(count, yes, none) <body = step (int64 i, bool go, seq(float[]) before)
+               => (bool more, seq(float[]) after) {
+                   more = Identity(go)  row = SequenceAt(rows, i)  square = Mul(row, row)
+                   after = SequenceInsert(before, square)
+               }>
+           y = ConcatFromSequence<axis = 1>(all)""",
+    ],
+)
+def test_sequences_within_a_model(tmp_path, body):
+    text = f"main (float[n, 5] x) => (float[] y) {{ p = MatMul(x, w)  {body} }}"
+    model = build(text, w=normal(5, 5), one=1, two=2, last=-1, sizes=[1, 1, 3], yes=True)
+    assert_agrees(tmp_path, model, {"x": normal(4, 5)})
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        ("s = SplitToSequence(x)  y = SequenceAt(s, two)", "position 2 is outside a sequence of 2"),
+        ("s = SequenceEmpty()  t = SequenceErase(s)  y = SequenceAt(t, two)", "a sequence of 0"),
+        ("s = SequenceEmpty()  y = ConcatFromSequence<axis = 0>(s)", "is empty"),
+        ("s = SplitToSequence(x, zero)  y = SequenceAt(s, zero)", "not above zero"),
+        ("y = SequenceAt(x, zero)", "must be a sequence"),
+        ("s = SplitToSequence(x)  y = Relu(s)", "a tensor is needed"),
+        ("y = SplitToSequence(x)", "a tensor is needed"),
+    ],
+)
+def test_misused_sequences_are_named(tmp_path, body, cause):
+    model = build(f"main (float[2, 3] x) => (float[] y) {{ {body} }}", zero=0, two=2)
+    assert cause in refusal(tmp_path, model, BAD_FILE)
+
+
 def test_shape_from_a_product_is_refused(tmp_path):
     text = """
     main (float[2, 2] x) => (int64[2, ?] y) { product = MatMul(x, x)  y = NonZero(product) }"""

@@ -121,7 +121,8 @@ static ty_value lower_bit_cast(onnx_call *call) {
 }
 
 static ty_value lower_identity(onnx_call *call) {
-    return input(call, 0);
+    set_output_item(call, 0, input_item(call, 0));
+    return 0;
 }
 
 static ty_value lower_dropout(onnx_call *call) {

@@ -9,11 +9,11 @@ static void expect_outputs(onnx_call *call, uint32_t available) {
     }
 }
 
-static ty_value give_outputs(onnx_call *call, const ty_value *results) {
-    for (uint32_t i = 1; i < output_count(call); i++) {
-        set_output(call, i, results[i]);
+static ty_value give_outputs(onnx_call *call, const onnx_item *results) {
+    for (uint32_t i = 0; i < output_count(call); i++) {
+        set_output_item(call, i, results[i]);
     }
-    return results[0];
+    return 0;
 }
 
 static ty_value lower_in_place(onnx_call *call, const onnx_block *body) {
@@ -37,9 +37,10 @@ typedef struct history {
     uint32_t count;
 } history;
 
-static void record(onnx_call *call, history *histories, uint32_t count, const ty_value *results) {
+static void record(onnx_call *call, history *histories, uint32_t count, const onnx_item *results) {
     for (uint32_t i = 0; i < count; i++) {
-        *APPEND(call->task, histories[i].values, histories[i].count) = results[i];
+        ty_value value = tensor_of(call, results[i]);
+        *APPEND(call->task, histories[i].values, histories[i].count) = value;
     }
 }
 
@@ -54,26 +55,27 @@ static ty_value lower_loop(onnx_call *call) {
     expect_outputs(call, body->outputs.count - 1);
     uint32_t states = body->inputs.count - 2;
     uint32_t stacked = body->outputs.count - 1 - states;
-    ty_value *carried = scratch(call, 2 + states + stacked, sizeof *carried);
+    onnx_item *carried = scratch(call, 2 + states + stacked, sizeof *carried);
     history *histories = scratch(call, stacked, sizeof *histories);
     for (uint32_t i = 2; i < body->inputs.count; i++) {
-        carried[i] = input(call, i);
+        carried[i] = input_item(call, i);
     }
     ty_value limit = optional_input(call, 0);
     int64_t steps = limit != 0 ? read_integer(call, limit) : INT64_MAX;
     bool conditional = optional_input(call, 1) != 0;
     bool goes_on = !conditional || read_integer(call, input(call, 1)) != 0;
     for (int64_t step = 0; step < steps && goes_on; step++) {
-        carried[0] = ty_constant(call->graph, TY_I64, 0, NULL, &step);
-        carried[1] = ty_number(call->graph, TY_BOOL, 1);
-        const ty_value *results = lower_body(call, body, carried);
+        carried[0].tensor = ty_constant(call->graph, TY_I64, 0, NULL, &step);
+        carried[1].tensor = ty_number(call->graph, TY_BOOL, 1);
+        const onnx_item *results = lower_body(call, body, carried);
         memcpy(carried + 2, results + 1, states * sizeof *carried);
         record(call, histories, stacked, results + 1 + states);
-        goes_on = !conditional || read_integer(call, results[0]) != 0;
+        goes_on = !conditional || read_integer(call, tensor_of(call, results[0])) != 0;
     }
     for (uint32_t i = 0; i < stacked; i++) {
         if (wants_output(call, states + i)) {
-            carried[2 + states + i] = stack(call, histories[i].values, histories[i].count, 0);
+            carried[2 + states + i].tensor =
+                stack(call, histories[i].values, histories[i].count, 0);
         }
     }
     return give_outputs(call, carried + 2);
@@ -117,11 +119,11 @@ static ty_value lower_scan(onnx_call *call) {
     expect_outputs(call, body->outputs.count);
     uint32_t states = input_count(call) - scanned;
     uint32_t stacked = body->outputs.count - states;
-    ty_value *carried = scratch(call, states + scanned + stacked, sizeof *carried);
+    onnx_item *carried = scratch(call, states + scanned + stacked, sizeof *carried);
     ty_value *sequences = scratch(call, scanned, sizeof *sequences);
     history *histories = scratch(call, stacked, sizeof *histories);
     for (uint32_t i = 0; i < states; i++) {
-        carried[i] = input(call, i);
+        carried[i] = input_item(call, i);
     }
     int64_t steps = 0;
     for (uint32_t i = 0; i < scanned; i++) {
@@ -134,14 +136,14 @@ static ty_value lower_scan(onnx_call *call) {
     for (int64_t step = 0; step < steps; step++) {
         spend_steps(call, scanned);
         for (uint32_t i = 0; i < scanned; i++) {
-            carried[states + i] = take(call, sequences[i], 0, step);
+            carried[states + i].tensor = take(call, sequences[i], 0, step);
         }
-        const ty_value *results = lower_body(call, body, carried);
+        const onnx_item *results = lower_body(call, body, carried);
         memcpy(carried, results, states * sizeof *carried);
         record(call, histories, stacked, results + states);
     }
     for (uint32_t i = 0; i < stacked; i++) {
-        carried[states + i] = scanned_output(call, &histories[i], i);
+        carried[states + i].tensor = scanned_output(call, &histories[i], i);
     }
     return give_outputs(call, carried);
 }

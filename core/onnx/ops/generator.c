@@ -57,7 +57,7 @@ static ty_value lower_size(onnx_call *call) {
 }
 
 static ty_value lower_has_element(onnx_call *call) {
-    return ty_number(call->graph, TY_BOOL, optional_input(call, 0) != 0);
+    return ty_number(call->graph, TY_BOOL, has_input(call, 0));
 }
 
 static ty_value lower_range(onnx_call *call) {

@@ -19,7 +19,7 @@ typedef enum onnx_form {
 
 typedef struct onnx_op {
     const char *name;
-    /* Returns the first output, and gives any others to set_output. */
+    /* Gives its outputs to set_output, but may return the first. */
     ty_value (*lower)(onnx_call *call);
     uint32_t variant; /* for a lowering that serves several ops */
     uint32_t reads;   /* the inputs whose contents the lowering reads */
@@ -31,7 +31,7 @@ typedef struct onnx_op {
 extern const onnx_op activation_ops[], arithmetic_ops[], attention_ops[], control_ops[],
     convolution_ops[], generator_ops[], indexing_ops[], layout_ops[], loss_ops[],
     normalization_ops[], pooling_ops[], product_ops[], quantization_ops[], recurrent_ops[],
-    reduction_ops[], resize_ops[], sampling_ops[], signal_ops[], slicing_ops[];
+    reduction_ops[], resize_ops[], sampling_ops[], sequence_ops[], signal_ops[], slicing_ops[];
 /* A call of a function of the model. */
 extern const onnx_op function_call_op;
 /* A call of an op that a plugin defines. */

@@ -44,21 +44,18 @@ static ty_value lower_split(onnx_call *call) {
     uint32_t parts = output_count(call);
     onnx_integers sizes = integers_argument(call, "split", 1);
     expect_count(call, "split", sizes.count, sizes.count > 0 ? parts : 0);
-    int64_t usual = (extent + parts - 1) / parts;
-    int64_t begin = 0;
-    ty_value first = 0;
-    for (uint32_t i = 0; i < parts; i++) {
-        int64_t size = sizes.count > 0 ? sizes.items[i] : clamp_integer(extent - begin, 0, usual);
-        ty_value part = ty_slice(call->graph, x, axis, size != 0 ? begin : 0, size, 1);
-        first = i == 0 ? part : first;
-        set_output(call, i, part);
-        begin += size;
+    if (sizes.count == 0) {
+        int64_t usual = (extent + parts - 1) / parts;
+        sizes = (onnx_integers){scratch(call, parts, sizeof(int64_t)), parts};
+        for (uint32_t i = 0; i < parts; i++) {
+            sizes.items[i] = clamp_integer(extent - i * usual, 0, usual);
+        }
     }
-    if (begin != extent) {
-        fail_invalid(call, "the parts add up to %" PRId64 ", and the axis has %" PRId64, begin,
-                     extent);
+    const ty_value *results = split_axis(call, x, axis, sizes);
+    for (uint32_t i = 1; i < parts; i++) {
+        set_output(call, i, results[i]);
     }
-    return first;
+    return results[0];
 }
 
 /* The op's padding value is an attribute, so one that is computed in a run is selected in. */

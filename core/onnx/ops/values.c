@@ -206,6 +206,22 @@ ty_value join(onnx_call *call, ty_value first, ty_value second, int32_t axis) {
     return ty_concat(call->graph, 2, (ty_value[]){first, second}, axis);
 }
 
+ty_value *split_axis(onnx_call *call, ty_value x, int32_t axis, onnx_integers sizes) {
+    int64_t extent = extent_of(call, x, axis);
+    ty_value *parts = scratch(call, sizes.count, sizeof *parts);
+    int64_t begin = 0;
+    for (uint32_t i = 0; i < sizes.count; i++) {
+        int64_t size = sizes.items[i];
+        parts[i] = ty_slice(call->graph, x, axis, size != 0 ? begin : 0, size, 1);
+        begin += size;
+    }
+    if (begin != extent) {
+        fail_invalid(call, "the parts add up to %" PRId64 ", and the axis has %" PRId64, begin,
+                     extent);
+    }
+    return parts;
+}
+
 ty_value stack(onnx_call *call, ty_value *values, int64_t count, int32_t axis) {
     if (count == 0) {
         fail_unsupported(call, "the shape of an output of zero steps is not known");

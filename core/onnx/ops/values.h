@@ -58,6 +58,8 @@ ty_value positions(onnx_call *call, int64_t count, int32_t axis, uint32_t rank);
 /* Each element `times` times, side by side. */
 ty_value repeat_elements(onnx_call *call, ty_value x, int32_t axis, int64_t times);
 ty_value join(onnx_call *call, ty_value first, ty_value second, int32_t axis);
+/* Cuts an axis into parts, whose sizes must add up to it. */
+ty_value *split_axis(onnx_call *call, ty_value x, int32_t axis, onnx_integers sizes);
 /* Joins values along a new axis. */
 ty_value stack(onnx_call *call, ty_value *values, int64_t count, int32_t axis);
 /* Pads one axis with a number. A negative amount crops it. */
