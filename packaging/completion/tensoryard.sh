@@ -3,7 +3,7 @@
 # shellcheck shell=bash
 
 _tensoryard_words() {
-    local program="$1" command="$2" previous="$3" current="$4"
+    local program="${1/#\~\//$HOME/}" command="$2" previous="$3" current="$4"
     case "$previous" in
     --precision) echo f32 f16 bf16 ;;
     --devices)
@@ -11,6 +11,8 @@ _tensoryard_words() {
         tensoryard devices 2>/dev/null | sed -nE 's/^[* ]*([[:alnum:]_-]+:[^ ]+) .*/\1/p'
         ;;
     --set)
+        # tensoryard-check takes only the keys of the plugin that it is given.
+        [[ ${program##*/} == tensoryard-check ]] && return
         tensoryard config 2>/dev/null |
             awk '/^\[/ { section = substr($1, 2, length($1) - 2) } /=/ { print section "." $1 "=" }'
         ;;
@@ -30,6 +32,7 @@ _tensoryard() {
     read -ra words <<<"$line"
     [[ $line == *[[:space:]] ]] && words+=("")
     local current="${words[-1]}" previous="${words[-2]}"
+    [[ $current == --*=* ]] && previous="${current%%=*}" current="${current#*=}"
     [[ ${1##*/} == tensoryard && ${#words[@]} -gt 2 ]] && command="${words[1]}"
     [[ $previous == --devices && $current == *,* ]] && listed="${current%,*},"
     mapfile -t COMPREPLY < <(compgen -P "$listed" \

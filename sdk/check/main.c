@@ -21,7 +21,8 @@ static const char usage[] =
     "  --inline         run in this process, for a debugger\n"
     "  --verbose        print every check, and the plugin's log\n"
     "  --json           print one JSON document\n"
-    "  --help, --version\n"
+    "  --help           print this text\n"
+    "  --version        print the version\n"
     "\n"
     "Exit status: 0 nothing failed; 1 something did; 2 bad usage; 77 the plugin has no device.\n";
 

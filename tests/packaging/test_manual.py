@@ -2,7 +2,9 @@
 
 import json
 import os
+import pty
 import re
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -59,6 +61,8 @@ def test_the_default_file_and_its_page_have_every_key_at_its_default(tmp_path):
         ("tensoryard run --devices cuda:0,cpu:", ["0"]),
         ("tensoryard plan --set core.fa", ["core.fallback="]),
         ("tensoryard-check --ti", ["--timeout"]),
+        ("tensoryard run --precision=b", ["bf16"]),
+        ("tensoryard-check plugin.so --set core.", []),
         ("tensoryard run ", []),
     ],
 )
@@ -71,3 +75,44 @@ def test_bash_completes(line, expected):
     ).split()
     # A machine with an NVIDIA GPU has more devices that start so.
     assert sorted(word for word in offered if not word.startswith("cuda")) == expected
+
+
+@pytest.mark.skipif(shutil.which("zsh") is None, reason="zsh is not installed")
+def test_zsh_completes(tmp_path):
+    """Types each line and a tab into a terminal, and then a key that saves the line."""
+    endings = {
+        "tensoryard do": "ctor ",
+        "tensoryard bench model.onnx --ru": "ns ",
+        "tensoryard run --precision b": "f16 ",
+        "tensoryard run --precision=b": "f16 ",
+        "tensoryard run --devices cuda:0,cp": "u:0",
+        "tensoryard plan --set core.fa": "llback=",
+        "tensoryard plan --set=device.cpu:0.mem": "ory=",
+        "tensoryard run --input x=sev": "en.npy ",
+        "tensoryard run --input=x=sev": "en.npy ",
+        "tensoryard-check --h": "elp ",
+        "~/bin/tensoryard-check --ti": "meout ",
+    }
+    (tmp_path / "seven.npy").touch()
+    (tmp_path / "bin").symlink_to(BIN)
+    (tmp_path / ".zshrc").write_text(f"""
+        fpath=("{PACKAGING / "completion"}" $fpath)
+        autoload -U compinit && compinit -u -D
+        save() {{ print -r -- "${{BUFFER%,}}" >>lines; BUFFER= }}
+        zle -N save && bindkey -e && bindkey % save""")
+    keyboard, terminal = pty.openpty()
+    os.write(keyboard, "".join(f"{line}\t%" for line in endings).encode() + b"exit\n")
+    home = {"HOME": str(tmp_path), "ZDOTDIR": str(tmp_path), "TERM": "dumb"}
+    streams = dict.fromkeys(("stdin", "stdout", "stderr"), terminal)
+    subprocess.run(
+        ["zsh", "-d", "-i"],
+        cwd=tmp_path,
+        env=ENVIRONMENT | home,
+        start_new_session=True,
+        timeout=60,
+        **streams,
+    )
+    os.close(keyboard)
+    os.close(terminal)
+    lines = (tmp_path / "lines").read_text().splitlines()
+    assert lines == [line + ending for line, ending in endings.items()]
