@@ -105,7 +105,7 @@ enum {
 typedef struct ty_device_description {
     uint32_t struct_size;
     ty_device_kind kind;
-    char id[64];          /* what follows "plugin:" in the device's name, such as "0" */
+    char id[64];          /* follows "plugin:" in its name, such as "0"; no comma or space */
     char product[128];    /* such as "NVIDIA H100 80GB HBM3" */
     uint8_t uuid[16];     /* the same under every plugin that sees this hardware; zeros if none */
     char pci_address[16]; /* "0000:3b:00.0"; "" if none */
@@ -118,7 +118,7 @@ typedef struct ty_device_description {
     uint64_t max_allocation;  /* hard: one buffer */
     uint64_t max_binding;     /* hard: the byte span of one operand of one node */
     uint64_t preferred_chunk; /* soft: a good size for a buffer that small tensors share */
-    uint64_t alignment;       /* of each tensor's start in its buffer; a power of two */
+    uint64_t alignment;       /* of each tensor's start in its buffer; a power of two, or 0 */
 
     /* What a typical large node sustains, per second. */
     double flops_f32;
@@ -282,7 +282,9 @@ typedef struct ty_device_api {
                       ty_error *error);
 
     /* Makes later work on `stream` wait for a ticket already given out by `other`, a stream of the
-       same device, or of a peer (see ty_peer_extension). */
+       same device, or of a peer (see ty_peer_extension). A wait has no ticket, so the host cannot
+       tell when one with no work after it has passed: once that ticket of `other` is complete, it
+       may release the two streams, in either order. */
     ty_status (*stream_wait)(ty_stream *stream, ty_stream *other, uint64_t ticket, ty_error *error);
     /* Blocks until a ticket already given out is complete, or returns TY_TIMED_OUT. Callable from
        any thread at any time, beside other calls. */
@@ -379,7 +381,9 @@ typedef struct ty_plugin_api {
     uint32_t option_stride;
 
     /* Finds the devices. With no driver or no device it returns TY_NOT_FOUND, and the message says
-       why and what to install. One process may create a plugin many times. */
+       why and what to install. TY_INVALID_ARGUMENT, for a bad setting, and TY_OUT_OF_MEMORY fail
+       the host's whole context; any other failure costs only this plugin. One process may create a
+       plugin many times. */
     ty_status (*create)(const ty_host *host, ty_plugin **out_plugin, uint32_t *out_device_count,
                         ty_error *error);
     void (*destroy)(ty_plugin *plugin);
@@ -394,6 +398,8 @@ typedef struct ty_plugin_api {
     ty_status (*supports)(ty_plugin *plugin, uint32_t device, const ty_node *node,
                           ty_support *support, ty_error *error);
 
+    /* The host closes a device when nothing uses it, and opens it again later. Another ty_plugin in
+       the process may have the same device open meanwhile. */
     ty_status (*open)(ty_plugin *plugin, uint32_t device, ty_device **out_device, ty_error *error);
     const ty_device_api *device_api;
 

@@ -14,7 +14,8 @@ TY_BEGIN_DECLS
    `data` stays borrowed. */
 ty_status ty_partition_clone(const ty_partition *partition, ty_partition **out_clone,
                              ty_error *error);
-/* Where a tensor starts, given the slots of a submission. */
+/* Where a tensor starts, given the slots of a submission. For a private tensor, this and
+   ty_host_call_init need one more slot after those: the executable's own memory. */
 ty_address ty_partition_address(const ty_partition *partition, const ty_address *slots,
                                 uint32_t tensor);
 
