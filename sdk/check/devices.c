@@ -5,6 +5,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
+#include <tensoryard/system.h>
 
 enum { TO_DEVICE = TY_COPY_TO_DEVICE, TO_HOST = TY_COPY_TO_HOST, MEBIBYTE = 1 << 20 };
 
@@ -44,6 +45,52 @@ static bool check_copies(subject *tested, finding *found) {
     return rig_close(&self);
 }
 
+/* The host reads and writes such a device's buffers itself, and passes its own memory as one. */
+static bool check_host_memory(subject *tested, finding *found) {
+    enum { BYTES = 4096 };
+    if ((tested->description.flags & TY_DEVICE_HOST_MEMORY) == 0) {
+        return finding_unsupported(found, "the device has memory of its own");
+    }
+    rig self;
+    rig_open(&self, tested, found, REQUIRE_DESCRIPTION, 1, BYTES);
+    rig_copy(&self, 0, TO_DEVICE, 0, 0, BYTES);
+    rig_sync(&self, 0);
+    /* Byte by byte, since a buffer that is only a handle may end at any of them. */
+    for (size_t i = 0; rig_good(&self) && i < BYTES; i++) {
+        if (((const uint8_t *)self.buffer)[i] != self.sent[i]) {
+            finding_fail(found, REQUIRE_DESCRIPTION,
+                         "it declares TY_DEVICE_HOST_MEMORY, but a ty_buffer pointer is not the "
+                         "address of the buffer's bytes");
+        }
+    }
+    if (rig_good(&self)) {
+        ty_buffer *own = self.buffer;
+        self.buffer = (ty_buffer *)(self.received + 1);
+        rig_copy(&self, 0, TO_DEVICE, 0, 2, BYTES);
+        rig_sync(&self, 0);
+        rig_expect(&self, 3, 0, BYTES, "an upload to a buffer that is the host's own memory");
+        self.buffer = own;
+    }
+    return rig_close(&self);
+}
+
+/* A sync with no time either times out, or means that `bytes` have come back. */
+static void poll_downloads(rig *self, size_t bytes) {
+    if (!rig_good(self)) {
+        return;
+    }
+    ty_error error = {0};
+    ty_status status =
+        self->tested->api->stream_sync(self->streams[0], self->tickets[0], 0, &error);
+    if (status != TY_TIMED_OUT) {
+        finding_call(self->found, REQUIRE_STREAMS, "stream_sync with no time", status, &error);
+        rig_expect(self, bytes - 64, bytes - 64, 64,
+                   "stream_sync with no time gave TY_OK, not TY_TIMED_OUT, for a download");
+    } else if (error.status != status || error.message[0] == '\0') {
+        finding_fail(self->found, REQUIRE_ERRORS, "stream_sync timed out, and filled no error");
+    }
+}
+
 static void *sync_first_stream(void *self) {
     rig_sync(self, 0);
     return NULL;
@@ -57,11 +104,7 @@ static bool check_order(subject *tested, finding *found) {
         rig_copy(&self, 0, TO_DEVICE, round * BYTES, 0, BYTES);
         rig_copy(&self, 0, TO_HOST, round * BYTES, 0, BYTES);
     }
-    if (rig_good(&self)) {
-        ty_status status =
-            tested->api->stream_sync(self.streams[0], self.tickets[0], 0, &self.error);
-        rig_call(&self, "stream_sync with no time", status == TY_TIMED_OUT ? TY_OK : status);
-    }
+    poll_downloads(&self, RIG_BYTES);
     pthread_t other;
     if (pthread_create(&other, NULL, sync_first_stream, &self) == 0) {
         pthread_join(other, NULL);
@@ -103,28 +146,68 @@ static bool check_waits(subject *tested, finding *found) {
     return rig_close(&self);
 }
 
-static bool check_limits(subject *tested, finding *found) {
+static uint64_t large_buffer_bytes(const subject *tested) {
     const ty_device_description *described = &tested->description;
     bool own_memory =
         described->kind == TY_KIND_DISCRETE && (described->flags & TY_DEVICE_SIMULATED) == 0;
-    uint64_t bytes = rig_promised_bytes(tested, own_memory ? UINT64_C(5) << 30 : 256 * MEBIBYTE);
+    return rig_promised_bytes(tested, own_memory ? UINT64_C(5) << 30 : 256 * MEBIBYTE);
+}
+
+/* An offset that loses its high bits is written and read back in the same wrong place. So between
+   the two, this overwrites each place that the last 64 bytes could have gone to. */
+static void copy_to_the_end(rig *self, uint32_t stream, uint64_t bytes) {
+    size_t host = (size_t)stream * 64;
+    uint64_t last = bytes - 64;
+    rig_copy(self, stream, TO_DEVICE, host, last, 64);
+    for (uint64_t width = UINT64_C(1) << 16; width <= last; width *= 2) {
+        rig_copy(self, stream, TO_DEVICE, MEBIBYTE, last % width, 64);
+    }
+    rig_sync(self, stream);
+    rig_copy(self, stream, TO_HOST, host, last, 64);
+    rig_sync(self, stream);
+    rig_expect(self, host, host, 64, "the end of the buffer, after uploads to lower offsets");
+}
+
+static bool check_limits(subject *tested, finding *found) {
+    const ty_device_description *described = &tested->description;
+    uint64_t bytes = large_buffer_bytes(tested);
     uint32_t streams = described->max_streams == 0 ? 2 : described->max_streams;
     streams = streams < RIG_STREAMS ? streams : RIG_STREAMS;
     rig self;
     rig_open(&self, tested, found, REQUIRE_LIMITS, streams, bytes);
     for (uint32_t stream = 0; stream < streams; stream++) {
-        size_t host = (size_t)stream * 64;
-        rig_copy(&self, stream, TO_DEVICE, host, bytes - 64, 64);
-        rig_sync(&self, stream);
-        rig_copy(&self, stream, TO_HOST, host, bytes - 64, 64);
-        rig_sync(&self, stream);
-        rig_expect(&self, host, host, 64, "the end of the buffer");
+        copy_to_the_end(&self, stream, bytes);
     }
     if (found->verdict == FAILED) {
         ty_note_add(&found->note, "that is with %u streams and a buffer of %s, as it declares\n",
                     streams, ty_bytes_text(bytes).text);
     }
     return rig_close(&self);
+}
+
+/* Allocates more than all its memory, one buffer at a time. */
+static bool check_releasing(subject *tested, finding *found) {
+    uint64_t bytes = large_buffer_bytes(tested);
+    uint64_t deadline = ty_now() + 2 * TY_SECOND;
+    if (tested->description.memory == 0) {
+        return finding_unsupported(found, "its memory is unknown");
+    }
+    for (uint64_t round = 0; round <= tested->description.memory / bytes; round++) {
+        if (ty_now() > deadline) {
+            return finding_unsupported(found, "going through its memory would take too long");
+        }
+        ty_buffer *buffer = NULL;
+        ty_error error = {0};
+        ty_status status = tested->api->allocate(tested->device, bytes, &buffer, &error);
+        if (!finding_call(found, REQUIRE_LIMITS, "allocate", status, &error)) {
+            tested->spoiled = true;
+            return finding_fail(found, REQUIRE_LIMITS,
+                                "that is one buffer of %s, after %u others were released",
+                                ty_bytes_text(bytes).text, (uint32_t)round);
+        }
+        tested->api->release(tested->device, buffer);
+    }
+    return true;
 }
 
 typedef struct search {
@@ -244,9 +327,11 @@ static bool check_structs(subject *tested, finding *found) {
 
 const contract device_contracts[] = {
     {"contract copies", check_copies},
+    {"contract host memory", check_host_memory},
     {"contract stream order", check_order},
     {"contract stream waits", check_waits},
     {"contract limits", check_limits},
+    {"contract released memory", check_releasing},
     {"contract binding limit", check_binding},
     {"contract errors", check_errors},
     {"contract pending submits", check_pipelining},

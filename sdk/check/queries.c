@@ -33,6 +33,15 @@ static bool check_entry(subject *tested, finding *found) {
     if (hosted->api.version == NULL || hosted->api.name[0] == '\0') {
         return finding_fail(found, REQUIRE_ENTRY, "the plugin has no name or no version");
     }
+    const char *name = hosted->api.name;
+    if (name[strspn(name, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-")] !=
+        '\0') {
+        return finding_fail(
+            found, REQUIRE_ENTRY,
+            "its name must be its manifest's, which has only letters, digits, _ and -, "
+            "and not \"%.100s\"",
+            name);
+    }
     if (hosted->api.option_count > 0 && hosted->api.option_stride < sizeof(ty_option)) {
         return finding_fail(found, REQUIRE_ENTRY, "option_stride is %u", hosted->api.option_stride);
     }

@@ -34,8 +34,9 @@ static void blame(const options *chosen, finding *found, int status) {
         finding_fail(found, REQUIRE_MANNERS, "it hung for %u s; --timeout allows longer",
                      chosen->timeout);
     } else if (WIFSIGNALED(status)) {
-        finding_fail(found, REQUIRE_MANNERS, "it crashed with signal %d (%s)", WTERMSIG(status),
-                     strsignal(WTERMSIG(status)));
+        finding_fail(found, REQUIRE_MANNERS,
+                     "it crashed with signal %d (%s); under a debugger, --inline shows where",
+                     WTERMSIG(status), strsignal(WTERMSIG(status)));
     } else {
         finding_fail(found, REQUIRE_MANNERS, "it exited with status %d", WEXITSTATUS(status));
     }

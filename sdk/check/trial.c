@@ -144,6 +144,40 @@ static bool replace_stream(stage *staged) {
                        tested->api->stream_create(tested->device, &tested->stream, &staged->error));
 }
 
+/* Gives a stream a download that must be dropped. The failure may show at either call. */
+static bool drops_work(stage *staged, ty_stream *stream, const char *which) {
+    const ty_device_api *api = staged->tested->api;
+    const stage_buffer *buffer = &staged->buffers[0];
+    ty_copy copy = {sizeof copy, TY_COPY_TO_HOST, buffer->found, {buffer->buffer, 0}, 1};
+    uint64_t ticket = 0;
+    buffer->found[0] = (uint8_t)~buffer->image[0];
+    ty_status status = api->copy(stream, &copy, &ticket, &staged->error);
+    if (status == TY_OK) {
+        status = api->stream_sync(stream, ticket, TY_FOREVER, &staged->error);
+    }
+    if (status == TY_OK || buffer->found[0] == buffer->image[0]) {
+        return finding_fail(staged->found, REQUIRE_STREAMS,
+                            "stream_sync reported that a submission failed, and then a copy on %s "
+                            "%s; it must be dropped, and fail too",
+                            which, status == TY_OK ? "succeeded" : "ran");
+    }
+    return true;
+}
+
+/* A failure that was found late sticks to its stream, and to one that waits for it. */
+static bool failure_sticks(stage *staged, uint64_t ticket) {
+    const subject *tested = staged->tested;
+    ty_stream *other = NULL;
+    bool sticks = drops_work(staged, tested->stream, "the same stream");
+    if (sticks && tested->description.max_streams != 1 &&
+        tested->api->stream_create(tested->device, &other, &staged->error) == TY_OK) {
+        sticks = tested->api->stream_wait(other, tested->stream, ticket, &staged->error) != TY_OK ||
+                 drops_work(staged, other, "a stream that waits for it");
+        tested->api->stream_release(tested->device, other);
+    }
+    return sticks;
+}
+
 static bool run_once(stage *staged, uint32_t run) {
     uint64_t uploaded = 0;
     uint64_t ticket = 0;
@@ -155,8 +189,8 @@ static bool run_once(stage *staged, uint32_t run) {
         return false;
     }
     ty_status status = submit(staged, run, &ticket);
-    const char *call = status == TY_OK ? "stream_sync" : "submit";
-    if (status == TY_OK) {
+    bool submitted = status == TY_OK;
+    if (submitted) {
         status = await(staged, ticket);
     } else if (staged->tried->may_fail) {
         ty_error kept = staged->error;
@@ -164,9 +198,10 @@ static bool run_once(stage *staged, uint32_t run) {
         staged->error = kept;
     }
     if (staged->tried->may_fail && status == TY_INVALID_ARGUMENT) {
-        return replace_stream(staged);
+        bool sticks = !submitted || failure_sticks(staged, ticket);
+        return replace_stream(staged) && sticks;
     }
-    return stream_call(staged, call, status) && judge(staged, run);
+    return stream_call(staged, submitted ? "stream_sync" : "submit", status) && judge(staged, run);
 }
 
 /* For cases with no state, since the two runs share the fixed buffer. */
@@ -178,12 +213,12 @@ static bool run_pipelined(stage *staged) {
             return false;
         }
     }
-    for (uint32_t run = 0; run < staged->runs; run++) {
-        if (!stream_call(staged, "submit", submit(staged, run, &ticket))) {
-            return false;
-        }
-    }
-    return judge(staged, 0) && judge(staged, 1);
+    /* The larger extent goes first: a run that wrongly took the next one's scalars could otherwise
+       hide that between its extent and its bound. */
+    uint32_t first = staged->tried->scalars[1][0] > staged->tried->scalars[0][0];
+    return stream_call(staged, "submit", submit(staged, first, &ticket)) &&
+           stream_call(staged, "submit", submit(staged, 1 - first, &ticket)) && judge(staged, 0) &&
+           judge(staged, 1);
 }
 
 static bool perform(stage *staged, trial_style style, uint32_t *out_run) {

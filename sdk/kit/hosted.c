@@ -123,6 +123,7 @@ static const char *missing_field(const ty_hosted *hosted) {
         FIELD(api, supports),
         FIELD(api, open),
         FIELD(api, device_api),
+        {"device_api->struct_size", device->struct_size != 0},
         FIELD(device, close),
         FIELD(device, allocate),
         FIELD(device, release),
@@ -193,7 +194,7 @@ static ty_status start(hosted_state *state, ty_error *error) {
         .cache_folder = hosting->cache_folder,
         .named = 1,
     };
-    ty_error own = {0};
+    ty_error own = {.message = "create failed, and did not fill the error"};
     ty_status status =
         hosted->api.create(&hosted->host, &hosted->plugin, &hosted->device_count, &own);
     return status == TY_OK ? TY_OK : ty_fail(error, status, "%s", own.message);

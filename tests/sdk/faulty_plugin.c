@@ -1,6 +1,6 @@
-/* A plugin that runs copies, elementwise nodes and f32 matmuls with the reference, and has the one
-   fault that the environment's FAULT names. An upload waits for its stream's next call, which is
-   enough asynchrony to get the order wrong. */
+/* A plugin that runs copies, gathers, elementwise nodes and f32 matmuls with the reference, and has
+   the one fault that the environment's FAULT names. A copy or a submission waits for its stream's
+   next call, which is enough asynchrony to get the order wrong. */
 #include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
@@ -13,7 +13,11 @@
 
 struct ty_stream {
     ty_copy pending;
+    const ty_partition *submitted; /* or this is pending, with the two below */
+    ty_address slots[64];
+    int64_t scalars[4];
     uint64_t ticket;
+    ty_error failure;
 };
 
 struct ty_executable {
@@ -22,6 +26,9 @@ struct ty_executable {
     ty_address first_slots[64];
     int64_t first_scalars[4];
 };
+
+/* With the fault "handles", a buffer's bytes start this far after its pointer. */
+enum { HANDLE_BYTES = 64, MEMORY = 64 << 20 };
 
 static bool has(const char *fault) {
     const char *chosen = getenv("FAULT");
@@ -32,6 +39,9 @@ static ty_status create(const ty_host *host, ty_plugin **out_plugin, uint32_t *o
                         ty_error *error) {
     if (has("no_driver")) {
         return ty_fail(error, TY_NOT_FOUND, "there is no driver");
+    }
+    if (has("silent_create")) {
+        return TY_DEVICE_ERROR;
     }
     if (has("crash_on_load")) {
         abort();
@@ -49,7 +59,8 @@ static ty_status describe(ty_plugin *plugin, uint32_t device, ty_device_descript
                           ty_error *error) {
     description->kind = TY_KIND_ACCELERATOR;
     description->id[0] = '0';
-    description->flags = TY_DEVICE_SCALARS;
+    description->flags = TY_DEVICE_SCALARS | TY_DEVICE_HOST_MEMORY;
+    description->memory = MEMORY;
     description->alignment = has("odd_alignment") ? 48 : 64;
     description->max_allocation = 16 << 20;
     description->max_binding = 1 << 20;
@@ -66,7 +77,9 @@ static ty_status supports(ty_plugin *plugin, uint32_t device, const ty_node *nod
     }
     bool known = has("accepts_unknown") || ty_op_validate(node, NULL) == TY_OK;
     bool product = node->op == TY_OP_MATMUL && ty_node_input(node, 1)->dtype == TY_F32;
-    if (!known || (node->op != TY_OP_COPY && node->op != TY_OP_ELEMENTWISE && !product)) {
+    bool plain =
+        node->op == TY_OP_COPY || node->op == TY_OP_ELEMENTWISE || node->op == TY_OP_GATHER;
+    if (!known || (!plain && !product)) {
         return has("no_reason") ? TY_OK : ty_decline(support, "not here");
     }
     support->supported = 1;
@@ -94,7 +107,14 @@ static ty_status allocate(ty_device *device, uint64_t bytes, ty_buffer **out_buf
     if (bytes > (has("overstated_limit") ? 8U : 16U) << 20) {
         return has("silent_error") ? TY_OVER_LIMIT : ty_fail(error, TY_OVER_LIMIT, "too large");
     }
-    return ty_host_memory_allocate(device, bytes, out_buffer, error);
+    static uint64_t taken;
+    taken += has("keeps_memory") ? bytes : 0;
+    if (taken > MEMORY) {
+        return ty_fail(error, TY_OUT_OF_MEMORY, "full");
+    }
+    TY_TRY(ty_host_memory_allocate(device, bytes + HANDLE_BYTES, out_buffer, error));
+    memset(*out_buffer, 0, HANDLE_BYTES);
+    return TY_OK;
 }
 
 static ty_status prepare(ty_device *device, const ty_partition *partition,
@@ -137,29 +157,6 @@ static void stream_release(ty_device *device, ty_stream *stream) {
     free(stream);
 }
 
-static void flush(ty_stream *stream) {
-    if (stream->pending.bytes > 0) {
-        memcpy(ty_address_pointer(stream->pending.device), stream->pending.host,
-               stream->pending.bytes);
-    }
-    stream->pending.bytes = 0;
-}
-
-static ty_status copy(ty_stream *stream, const ty_copy *request, uint64_t *out_ticket,
-                      ty_error *error) {
-    if (request->direction == TY_COPY_TO_DEVICE || !has("reorders")) {
-        flush(stream);
-    }
-    if (request->direction == TY_COPY_TO_DEVICE) {
-        stream->pending = *request;
-        stream->pending.bytes -= has("copies_words") ? request->bytes % 4 : 0;
-    } else {
-        memcpy(request->host, ty_address_pointer(request->device), request->bytes);
-    }
-    *out_ticket = ++stream->ticket - has("counts_from_zero");
-    return TY_OK;
-}
-
 static void misbehave(const ty_host_call *call) {
     const ty_operand *output = ty_node_output(&call->draft.node, 0);
     float *data = call->data[call->draft.node.input_count];
@@ -185,31 +182,80 @@ static void misbehave(const ty_host_call *call) {
     }
 }
 
-static ty_status submit(ty_stream *stream, ty_executable *executable,
-                        const ty_submission *submission, uint64_t *out_ticket, ty_error *error) {
-    const ty_partition *partition = executable->partition;
-    flush(stream);
-    if (!executable->submitted) {
-        executable->submitted = true;
-        memcpy(executable->first_slots, submission->slots,
-               partition->slot_count * sizeof(ty_address));
-        memcpy(executable->first_scalars, submission->scalars,
-               submission->scalar_count * sizeof(int64_t));
-    }
-    ty_submission used = *submission;
-    used.slots = has("stale_addresses") ? executable->first_slots : used.slots;
-    used.scalars = has("stale_scalars") ? executable->first_scalars : used.scalars;
-    for (uint32_t node = 0; node < partition->node_count; node++) {
+static ty_status run(ty_stream *stream) {
+    ty_submission used = {sizeof used, stream->submitted->scalar_count, stream->slots,
+                          stream->scalars};
+    for (uint32_t node = 0; node < stream->submitted->node_count; node++) {
         ty_host_call call;
-        ty_host_call_init(&call, partition, node, &used);
+        ty_host_call_init(&call, stream->submitted, node, &used);
         if (has("ignores_offsets") && call.draft.operands[0].offset == 1) {
             call.draft.operands[0].offset = 0;
         }
-        TY_TRY(ty_op_reference(&call.draft.node, call.data, used.scalars, error));
+        float *first = has("scales_old_output") ? call.data[call.draft.node.input_count] : NULL;
+        float old = first != NULL ? *first : 0;
+        TY_TRY(ty_op_reference(&call.draft.node, call.data, used.scalars, &stream->failure));
+        if (first != NULL) {
+            *first += 0 * old;
+        }
         if (call.draft.node.op == TY_OP_MATMUL) {
             misbehave(&call);
         }
     }
+    return TY_OK;
+}
+
+static void move(ty_copy request) {
+    request.device.offset %= has("narrow_offsets") ? 1 << 23 : UINT64_MAX;
+    request.device.offset += has("handles") ? HANDLE_BYTES : 0;
+    if (request.direction == TY_COPY_TO_HOST) {
+        memcpy(request.host, ty_address_pointer(request.device), request.bytes);
+    } else {
+        request.bytes -= has("copies_words") ? request.bytes % 4 : 0;
+        memcpy(ty_address_pointer(request.device), request.host, request.bytes);
+    }
+}
+
+static void flush(ty_stream *stream) {
+    bool dropped = stream->failure.status != TY_OK && !has("runs_after_failure");
+    if (!dropped && stream->submitted != NULL) {
+        (void)run(stream);
+    } else if (!dropped && stream->pending.bytes > 0) {
+        move(stream->pending);
+    }
+    stream->submitted = NULL;
+    stream->pending.bytes = 0;
+}
+
+static ty_status copy(ty_stream *stream, const ty_copy *request, uint64_t *out_ticket,
+                      ty_error *error) {
+    if (request->direction == TY_COPY_TO_HOST && has("reorders")) {
+        move(*request);
+    } else {
+        flush(stream);
+        stream->pending = *request;
+    }
+    *out_ticket = ++stream->ticket - has("counts_from_zero");
+    return TY_OK;
+}
+
+static ty_status submit(ty_stream *stream, ty_executable *executable,
+                        const ty_submission *submission, uint64_t *out_ticket, ty_error *error) {
+    size_t slot_bytes = executable->partition->slot_count * sizeof(ty_address);
+    size_t scalar_bytes = submission->scalar_count * sizeof(int64_t);
+    if (has("shares_scalars")) {
+        memcpy(stream->scalars, submission->scalars, scalar_bytes);
+    }
+    flush(stream);
+    if (!executable->submitted) {
+        executable->submitted = true;
+        memcpy(executable->first_slots, submission->slots, slot_bytes);
+        memcpy(executable->first_scalars, submission->scalars, scalar_bytes);
+    }
+    stream->submitted = executable->partition;
+    memcpy(stream->slots, has("stale_addresses") ? executable->first_slots : submission->slots,
+           slot_bytes);
+    memcpy(stream->scalars, has("stale_scalars") ? executable->first_scalars : submission->scalars,
+           scalar_bytes);
     *out_ticket = ++stream->ticket;
     return TY_OK;
 }
@@ -219,13 +265,27 @@ static ty_status stream_wait(ty_stream *stream, ty_stream *other, uint64_t ticke
     if (!has("never_waits")) {
         flush(other);
     }
+    if (other->failure.status != TY_OK && !has("waits_past_failure")) {
+        flush(stream);
+        stream->failure = other->failure;
+    }
     return TY_OK;
 }
 
 static ty_status stream_sync(ty_stream *stream, uint64_t ticket, uint64_t timeout,
                              ty_error *error) {
+    if (timeout == 0 && ticket == stream->ticket && stream->pending.bytes > 0) {
+        return has("hides_timeout")    ? TY_OK
+               : has("silent_timeout") ? TY_TIMED_OUT
+                                       : ty_fail(error, TY_TIMED_OUT, "not yet");
+    }
     flush(stream);
-    return TY_OK;
+    if (stream->failure.status == TY_OK) {
+        return TY_OK;
+    }
+    *error = stream->failure;
+    stream->failure.status = has("forgets_failure") ? TY_OK : error->status;
+    return error->status;
 }
 
 static uint32_t read_counters(ty_device *device, ty_counter *counters, uint32_t capacity) {
@@ -279,7 +339,6 @@ const ty_plugin_api *ty_plugin_entry(uint32_t lowest_version, uint32_t highest_v
                                .maximum = 4};
     static ty_plugin_api api = {
         .struct_size = sizeof api,
-        .name = "faulty",
         .version = "1",
         .options = &option,
         .option_count = 1,
@@ -292,6 +351,8 @@ const ty_plugin_api *ty_plugin_entry(uint32_t lowest_version, uint32_t highest_v
         .device_api = &device_api,
         .extension = extension,
     };
+    device_api.struct_size = has("unsized_table") ? 0 : sizeof device_api;
+    api.name = has("spaced_name") ? "Faulty NPU" : "faulty";
     api.abi_version = has("newer_abi") ? 2 : 1;
     option.default_value = has("bad_default") ? "many" : "2";
     device_api.stream_wait = has("missing_function") ? NULL : stream_wait;

@@ -43,6 +43,8 @@ def test_a_node_rejected_by_prepare_is_unsupported():
         ("newer_abi", "contract entry", 1),
         ("missing_function", "contract entry", 1),
         ("bad_default", "contract entry", 1),
+        ("spaced_name", "contract entry", 1),
+        ("handles", "contract host memory", 2),
         ("odd_alignment", "contract descriptions", 2),
         ("query_opens", "contract queries", 3),
         ("changing_answers", "contract queries", 3),
@@ -50,20 +52,29 @@ def test_a_node_rejected_by_prepare_is_unsupported():
         ("no_reason", "^rotary", 4),
         ("cannot_prepare", "matmul f32[33,65]", 5),
         ("slightly_wrong", "matmul f32[33,65]", 6),
+        ("scales_old_output", "matmul f32[33,65]", 6),
         ("ignores_offsets", "copy f32[2,5,7,16]", 6),
         ("overruns", "matmul f32[33,65]", 7),
         ("overruns_scratch", "matmul f32[33,65]", 7),
         ("writes_input", "matmul f32[33,65]", 7),
         ("stale_addresses", "matmul f32[33,65]", 8),
         ("stale_scalars", "index and scalar", 8),
+        ("shares_scalars", "contract pending submits", 8),
         ("prepare_writes", "matmul f32[33,65]", 9),
         ("copies_words", "contract copies", 10),
         ("counts_from_zero", "contract stream order", 11),
         ("reorders", "contract stream order", 11),
         ("never_waits", "contract stream waits", 11),
+        ("hides_timeout", "contract stream order", 11),
+        ("forgets_failure", "out of range", 11),
+        ("runs_after_failure", "out of range", 11),
+        ("waits_past_failure", "out of range", 11),
+        ("narrow_offsets", "contract limits", 12),
+        ("keeps_memory", "contract released memory", 12),
         ("overstated_limit", "contract limits", 12),
         ("overstated_binding", "contract binding", 12),
         ("silent_error", "contract errors", 13),
+        ("silent_timeout", "contract stream order", 13),
         ("ignores_strides", "contract longer structs", 14),
         ("idle_counters", "contract counters", 15),
         ("borrows_a_copy", "contract interop", 15),
@@ -99,6 +110,14 @@ def test_a_wrong_result_is_located_and_shrunk():
     assert "at [32, 16]" in whole
     assert "1 of 561 elements are wrong" in whole
     assert "1 of 1 elements are wrong" in smallest
+
+
+@pytest.mark.parametrize(
+    ("fault", "words"),
+    [("silent_create", "create failed"), ("unsized_table", "device_api->struct_size")],
+)
+def test_a_plugin_that_does_not_load_is_told_why(fault, words):
+    assert words in check(fault=fault).stdout
 
 
 def test_a_plugin_with_no_device_is_skipped():

@@ -67,6 +67,10 @@ bool ty_cases_visit(ty_case_visitor visit, void *user);
 /* ---- Data (data.c) ---- */
 
 size_t ty_case_tensor_bytes(const ty_case_tensor *tensor);
+/* Fills whole elements with what an output holds before a run. In the first run floats are NaN,
+   which shows a kernel that scales the old contents by 0. In the second they are not, which shows
+   one that writes nothing where NaN is due. */
+void ty_case_poison(ty_dtype dtype, uint32_t run, void *data, size_t bytes);
 /* Writes all of a tensor's bytes as they are before a run. Constants are the same in each. */
 void ty_case_fill(const ty_case *filled, uint32_t tensor, uint32_t run, void *data);
 /* Runs the nodes with the reference. `tensors` has each tensor's start. */

@@ -151,8 +151,9 @@ static double case_tolerance(const ty_case *compared) {
     return tolerance;
 }
 
-static bool compare_values(const ty_case *compared, ty_dtype dtype, const ty_operand *wide,
-                           const ty_value *expected, const ty_value *actual, ty_note *note) {
+static bool compare_values(const ty_case *compared, uint32_t run, ty_dtype dtype,
+                           const ty_operand *wide, const ty_value *expected, const ty_value *actual,
+                           ty_note *note) {
     int64_t count = ty_operand_elements(wide);
     double tolerance = case_tolerance(compared);
     double typical = root_mean_square(wide->dtype, expected, count);
@@ -166,7 +167,7 @@ static bool compare_values(const ty_case *compared, ty_dtype dtype, const ty_ope
 
     ty_value poison = {.bits = 0};
     uint8_t poison_bytes[sizeof poison];
-    memset(poison_bytes, TY_OUTPUT_POISON, sizeof poison_bytes);
+    ty_case_poison(dtype, run, poison_bytes, sizeof poison_bytes);
     if (!ty_dtype_is_quantised(dtype)) {
         ty_values_load(&poison, dtype, poison_bytes, 1, 1);
     }
@@ -218,7 +219,7 @@ bool ty_case_compare(const ty_case *compared, uint32_t run, const ty_operand *ou
     }
     ty_operand_copy(&wide, values, &window, expected);
     ty_operand_copy(&wide, values + count, &window, actual);
-    bool agrees = compare_values(compared, window.dtype, &wide, values, values + count, note);
+    bool agrees = compare_values(compared, run, window.dtype, &wide, values, values + count, note);
     free(values);
     return agrees;
 }

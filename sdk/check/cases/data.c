@@ -107,17 +107,31 @@ size_t ty_case_tensor_bytes(const ty_case_tensor *tensor) {
     return (size_t)ty_dtype_bytes(tensor->window.dtype, tensor->elements);
 }
 
+void ty_case_poison(ty_dtype dtype, uint32_t run, void *data, size_t bytes) {
+    memset(data, TY_OUTPUT_POISON, bytes);
+    if (run == 0 && ty_dtype_is_float(dtype)) {
+        size_t size = (size_t)ty_dtype_bytes(dtype, 1);
+        for (size_t top = size - 1; top < bytes; top += size) {
+            ((uint8_t *)data)[top] = 0xff;
+        }
+    }
+}
+
 void ty_case_fill(const ty_case *filled, uint32_t tensor, uint32_t run, void *data) {
     const ty_case_tensor *described = &filled->tensors[tensor];
     bool written = described->role == TY_ROLE_OUTPUT || described->role == TY_ROLE_INTERNAL;
-    memset(data, written ? TY_OUTPUT_POISON : TY_INPUT_POISON, ty_case_tensor_bytes(described));
+    if (written) {
+        ty_case_poison(described->window.dtype, run, data, ty_case_tensor_bytes(described));
+        return;
+    }
+    memset(data, TY_INPUT_POISON, ty_case_tensor_bytes(described));
     uint64_t state = tensor * TY_CASE_RUNS + (described->role == TY_ROLE_CONSTANT ? 0 : run);
     for (const char *letter = filled->name; *letter != '\0'; letter++) {
         state = next_bits(&state) + (uint8_t)*letter;
     }
-    if (ty_dtype_is_quantised(described->window.dtype) && !written) {
+    if (ty_dtype_is_quantised(described->window.dtype)) {
         fill_blocks(described, &state, data);
-    } else if (!written) {
+    } else {
         ty_operand window = described->window;
         ty_operand_resolve(&window, filled->scalars[run]);
         fill_window(described, window, &state, data);
