@@ -10,6 +10,7 @@ ty_status engine_create(ty_context *context, const architecture *source, capacit
     }
     for (size_t i = 0; i < RING_SIZE; i++) {
         TRY(ty_tensor_create(TY_I64, 1, (int64_t[]){1}, &out_engine->ring[i], error));
+        TRY(ty_tensor_create(TY_F32, 2, (int64_t[]){1, 1}, &out_engine->ring_logits[i], error));
     }
     TRY(ty_tensor_create(TY_F32, 2, (int64_t[]){room.batch, 1}, &out_engine->scores, error));
     return ty_tensor_create(TY_F32, 2, (int64_t[]){1, source->vocabulary}, &out_engine->logits,
@@ -23,6 +24,7 @@ void engine_release(engine *runner) {
     }
     for (size_t i = 0; i < RING_SIZE; i++) {
         ty_tensor_release(runner->ring[i]);
+        ty_tensor_release(runner->ring_logits[i]);
     }
     ty_tensor_release(runner->scores);
     ty_tensor_release(runner->logits);
@@ -38,8 +40,14 @@ ty_status engine_configure(engine *runner, ty_context *context, const ty_config 
     return ty_session_create(context, runner->model, overrides, &runner->session, error);
 }
 
-/* The call that appends `count` tokens. It borrows `scalars`. */
-static ty_call call_of(engine *runner, step kind, int64_t count, int64_t scalars[SCALAR_KINDS]) {
+typedef struct call_storage {
+    int64_t scalars[SCALAR_KINDS];
+    ty_tensor *outputs[2];
+} call_storage;
+
+/* The call that appends `count` tokens. It borrows `storage`. */
+static ty_call call_of(engine *runner, step kind, int64_t count, call_storage *storage) {
+    int64_t *scalars = storage->scalars;
     scalars[SCALAR_POSITION] = runner->position;
     scalars[SCALAR_LENGTH] = runner->position + count;
     scalars[SCALAR_COUNT] = count;
@@ -55,20 +63,23 @@ static ty_call call_of(engine *runner, step kind, int64_t count, int64_t scalars
     };
     if (kind == STEP_GREEDY) {
         call.inputs = &runner->ring[runner->greedy_submitted % RING_SIZE];
-        call.outputs = &runner->ring[(runner->greedy_submitted + 1) % RING_SIZE];
+        storage->outputs[0] = runner->ring[(runner->greedy_submitted + 1) % RING_SIZE];
+        storage->outputs[1] = runner->ring_logits[(runner->greedy_submitted + 1) % RING_SIZE];
+        call.outputs = storage->outputs;
+        call.output_count = COUNT(storage->outputs);
     }
     return call;
 }
 
 ty_status engine_plan(engine *runner, step kind, ty_plan **out_plan, ty_error *error) {
-    int64_t scalars[SCALAR_KINDS];
-    ty_call call = call_of(runner, kind, 1, scalars);
+    call_storage storage;
+    ty_call call = call_of(runner, kind, 1, &storage);
     return ty_session_plan(runner->session, &call, out_plan, error);
 }
 
 ty_status engine_prepare(engine *runner, step kind, ty_error *error) {
-    int64_t scalars[SCALAR_KINDS];
-    ty_call call = call_of(runner, kind, 1, scalars);
+    call_storage storage;
+    ty_call call = call_of(runner, kind, 1, &storage);
     return ty_session_prepare(runner->session, &call, error);
 }
 
@@ -81,8 +92,8 @@ static void set_ids(ty_tensor *tensor, const int32_t *ids, int64_t count) {
 
 static ty_status run(engine *runner, step kind, const int32_t *ids, int64_t count,
                      ty_error *error) {
-    int64_t scalars[SCALAR_KINDS];
-    ty_call call = call_of(runner, kind, count, scalars);
+    call_storage storage;
+    ty_call call = call_of(runner, kind, count, &storage);
     for (uint32_t input = 0; input < call.input_count; input++) {
         set_ids(call.inputs[input], ids + input, count);
     }
@@ -131,11 +142,11 @@ void engine_begin_greedy(engine *runner, int32_t id, int64_t count) {
     set_ids(runner->ring[0], &id, 1);
 }
 
-ty_status engine_next_greedy(engine *runner, int32_t *out_id, ty_error *error) {
+ty_status engine_next_greedy(engine *runner, int32_t *out_id, float *out_logit, ty_error *error) {
     while (runner->greedy_submitted < runner->greedy_wanted &&
            runner->greedy_submitted < runner->greedy_taken + RUNS_AHEAD) {
-        int64_t scalars[SCALAR_KINDS];
-        ty_call call = call_of(runner, STEP_GREEDY, 1, scalars);
+        call_storage storage;
+        ty_call call = call_of(runner, STEP_GREEDY, 1, &storage);
         TRY(ty_session_submit(runner->session, &call,
                               &runner->runs[runner->greedy_submitted % RING_SIZE], error));
         runner->greedy_submitted++;
@@ -145,6 +156,8 @@ ty_status engine_next_greedy(engine *runner, int32_t *out_id, ty_error *error) {
                         error));
     runner->greedy_taken++;
     const int64_t *id = ty_tensor_data(runner->ring[runner->greedy_taken % RING_SIZE]);
+    const float *logit = ty_tensor_data(runner->ring_logits[runner->greedy_taken % RING_SIZE]);
     *out_id = (int32_t)*id;
+    *out_logit = *logit;
     return TY_OK;
 }

@@ -16,7 +16,8 @@ typedef struct engine {
     ty_tensor *batch[2]; /* ids, and their successors */
     ty_tensor *logits;
     ty_tensor *scores;
-    ty_tensor *ring[RING_SIZE]; /* one id each: greedy run n reads n and writes n + 1 */
+    ty_tensor *ring[RING_SIZE];        /* one id each: greedy run n reads n and writes n + 1 */
+    ty_tensor *ring_logits[RING_SIZE]; /* those ids' logits */
     uint64_t runs[RING_SIZE];
     int64_t greedy_wanted;
     int64_t greedy_submitted;
@@ -46,6 +47,7 @@ ty_status engine_score(engine *runner, const int32_t *ids, int64_t count, double
 /* Appends `id`, and then the likeliest token again and again, for `count` runs in all. Each run
    reads the one before it, so the devices need not wait for the caller to take a token. */
 void engine_begin_greedy(engine *runner, int32_t id, int64_t count);
-ty_status engine_next_greedy(engine *runner, int32_t *out_id, ty_error *error);
+/* The token's logit is NaN if any token's is. */
+ty_status engine_next_greedy(engine *runner, int32_t *out_id, float *out_logit, ty_error *error);
 
 #endif

@@ -65,7 +65,7 @@ static ty_status write_tokens(job *task, int64_t most, reply *out, ty_error *err
             break;
         }
     }
-    return flush(task, out, true, error);
+    return TY_OK;
 }
 
 static void report(job *task, const reply *out, double prefill_rate, double decode_seconds) {
@@ -99,6 +99,12 @@ static ty_status continue_prompt(job *task, const int32_t *ids, int64_t count, i
     reply out = {0};
     start = console_seconds();
     ty_status status = write_tokens(task, most, &out, error);
+    if (status != TY_OK && out.count != 0) {
+        /* The error's message starts a line of its own. */
+        ty_error later;
+        (void)flush(task, &out, true, &later);
+    }
+    status = status == TY_OK ? flush(task, &out, true, error) : status;
     if (status == TY_OK) {
         report(task, &out, prefill_rate, console_seconds() - start);
     }

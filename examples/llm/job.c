@@ -167,5 +167,7 @@ ty_status job_next_token(job *task, int64_t remain, int32_t *id, ty_error *error
     if (remain != 0) {
         engine_begin_greedy(&task->runner, *id, remain);
     }
-    return engine_next_greedy(&task->runner, id, error);
+    float logit = 0;
+    TRY(engine_next_greedy(&task->runner, id, &logit, error));
+    return sampler_check(*id, logit, error);
 }

@@ -177,6 +177,7 @@ static ty_status add_function(ty_model *model, const architecture *source, capac
     } else if (kind == STEP_GREEDY) {
         ty_value best = ty_arg_reduce(graph, TY_COMBINE_MAX, logits, 1, 0);
         ty_output(graph, "next", ty_reshape(graph, best, 1, &build.rows));
+        ty_output(graph, "logit", ty_gather_elements(graph, logits, best, 1));
     } else {
         ty_output(graph, "logits", logits);
     }

@@ -11,7 +11,7 @@ typedef enum step {
     STEP_PREFILL, /* ids[batch] to the last one's f32 logits[1, vocabulary] */
     STEP_SCORE,   /* ids[batch] and successors[batch] to each successor's f32 log-probability */
     STEP_DECODE,  /* ids[1] to logits[1, vocabulary] */
-    STEP_GREEDY,  /* ids[1] to the likeliest next id, which can be the next run's input */
+    STEP_GREEDY,  /* ids[1] to the likeliest next id, a later run's input, and its f32 logit */
     STEP_COUNT
 } step;
 

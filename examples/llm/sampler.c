@@ -94,6 +94,16 @@ static int32_t draw(sampler *chooser, const float *logits, float greatest) {
     return items[chosen].id;
 }
 
+ty_status sampler_check(int32_t best, float greatest, ty_error *error) {
+    if (!isfinite(greatest)) {
+        return fail(error, TY_DEVICE_ERROR,
+                    "token %d has the logit %g: the weights are damaged, or the model overflows in "
+                    "this precision",
+                    best, greatest);
+    }
+    return TY_OK;
+}
+
 ty_status sampler_choose(sampler *chooser, const float *logits, int32_t *out_id, ty_error *error) {
     int32_t best = 0;
     float greatest = -INFINITY;
@@ -103,12 +113,7 @@ ty_status sampler_choose(sampler *chooser, const float *logits, int32_t *out_id,
             best = id;
         }
     }
-    if (!isfinite(greatest)) {
-        return fail(error, TY_DEVICE_ERROR,
-                    "token %d has the logit %g: the weights are damaged, or the model overflows in "
-                    "this precision",
-                    best, greatest);
-    }
+    TRY(sampler_check(best, greatest, error));
     *out_id = chooser->temperature > 0 ? draw(chooser, logits, greatest) : best;
     return TY_OK;
 }

@@ -21,6 +21,8 @@ typedef struct sampler {
 ty_status sampler_create(int64_t vocabulary, double temperature, double top_p, uint64_t seed,
                          sampler *out_sampler, ty_error *error);
 void sampler_release(sampler *chooser);
+/* Fails unless the likeliest token's logit is finite. */
+ty_status sampler_check(int32_t best, float greatest, ty_error *error);
 /* Draws from the fewest likeliest tokens whose probabilities add up to `top_p`. Allocates nothing.
    Fails if a logit is NaN or the greatest is infinite. */
 ty_status sampler_choose(sampler *chooser, const float *logits, int32_t *out_id, ty_error *error);

@@ -8,7 +8,7 @@ import gguf
 import numpy as np
 import pytest
 import random_gguf
-from llm_command import BIN, answer, check_against_numpy, write_byte_model, write_model
+from llm_command import BIN, answer, check_against_numpy, llm, write_byte_model, write_model
 from numpy_model import Model
 from random_gguf import SHAPES, TYPES
 
@@ -77,6 +77,19 @@ def test_splits_with_the_cpu(folder, on_device, strategy, kind):
 def test_sampling_feeds_the_cache_as_greedy_does(folder, on_device):
     model = write_model(folder / "sampled.gguf", SHAPES["tiny"], "F16")
     check_against_numpy(model, "F16", 5, "--temperature", 1, "--top-p", 0, *on_device, tokens=20)
+
+
+@pytest.mark.parametrize("choice", [[], ["--temperature", 1, "--top-p", 0]], ids=str)
+def test_a_reply_fails_where_its_logits_stop_being_numbers(folder, on_device, choice):
+    model = write_model(folder / "damaged.gguf")
+    ids, reference = [1], Model(model)
+    for _ in range(3):
+        ids.append(int(reference.logits(ids)[-1].argmax()))
+    assert ids[-1] not in ids[:-1]
+    gguf.GGUFReader(model, "r+").tensors[0].data[ids[-1]] = np.nan  # Its embedding.
+    result = llm(model, "--token-ids", 1, "--tokens", 8, *choice, *on_device, status=1)
+    assert result.stdout.decode() == ",".join(map(str, ids[1:])) + "\n"
+    assert b"nan: the weights are damaged" in result.stderr
 
 
 def test_odd_sizes_and_scaled_partial_rotation(folder, on_device):
