@@ -4,6 +4,7 @@
 
 #include <math.h>
 #include <string.h>
+#include <strings.h>
 
 typedef struct forecast {
     double ms; /* infinite if there is no plan */
@@ -14,7 +15,7 @@ static bool weights_are_automatic(const ty_context *context) {
     ty_setting_info setting = {.struct_size = sizeof setting};
     for (uint32_t i = 0; ty_context_setting(context, i, &setting, NULL) == TY_OK; i++) {
         if (strcmp(setting.section, "plan") == 0 && strcmp(setting.key, "weights") == 0) {
-            return setting.is_default != 0;
+            return strcasecmp(setting.value, "auto") == 0;
         }
     }
     return true;

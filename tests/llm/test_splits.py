@@ -62,14 +62,23 @@ def test_what_the_devices_cannot_hold_goes_to_the_cpu(folder, kibibytes):
     check_shared_placement(result)
 
 
-@pytest.mark.parametrize("tokens, streams", [(1, True), (1024, False)])
+@pytest.mark.parametrize(
+    "tokens, weights, streams",
+    [
+        (1, [], True),
+        (1024, [], False),
+        (1024, ["plan.weights=Auto"], False),
+        (1024, ["plan.weights=stream"], True),
+        (1, ["plan.weights=resident"], False),
+    ],
+)
 def test_weights_are_streamed_for_a_short_reply_and_left_with_the_cpu_for_a_long_one(
-    folder, tokens, streams
+    folder, tokens, weights, streams
 ):
     model = write_model(folder / "wide.gguf", replace(SHAPES["small"], key_heads=1), "Q8_0")
     flags = devices(1, "memory=40MiB", "gflops=100000", "link_bandwidth=4GB")
     flags += ["--prefill", 1024, "--batch", 256, "--threads", 1, "--dry-run"]
-    result = llm(model, "--bench", "--tokens", tokens, *flags)
+    result = llm(model, "--bench", "--tokens", tokens, *flags, *settings(*weights))
     assert (b"come from the host" in result.stderr) == streams
     assert (b"cpu:0: " in result.stderr) != streams
 
