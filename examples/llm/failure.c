@@ -13,8 +13,10 @@ void failure_describe(ty_error *error, ty_status status, const char *format, ...
     va_end(arguments);
 }
 
-void failure_from_errno(ty_error *error, const char *path) {
-    failure_describe(error, TY_IO_ERROR, "%s: %s", path, strerror(errno));
+bool failure_from_errno(ty_error *error, const char *path) {
+    bool full = errno == ENOSPC || errno == EDQUOT || errno == EFBIG;
+    failure_describe(error, full ? TY_OVER_LIMIT : TY_IO_ERROR, "%s: %s", path, strerror(errno));
+    return full;
 }
 
 ty_status failure_about(ty_status status, const char *subject, ty_error *error) {

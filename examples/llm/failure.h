@@ -21,8 +21,9 @@ void failure_describe(ty_error *error, ty_status status, const char *format, ...
 /* Fills `error` and yields `status`. Macros, so that analysers see the value. */
 #define fail(error, status, ...) (failure_describe((error), (status), __VA_ARGS__), (status))
 #define fail_memory(error) fail(error, TY_OUT_OF_MEMORY, "out of host memory")
-#define fail_file(error, path) (failure_from_errno((error), (path)), TY_IO_ERROR)
-void failure_from_errno(ty_error *error, const char *path);
+#define fail_file(error, path) (failure_from_errno((error), (path)) ? TY_OVER_LIMIT : TY_IO_ERROR)
+/* Returns whether the disk is full, which is no fault of the user's file. */
+bool failure_from_errno(ty_error *error, const char *path);
 /* Puts "<subject>: " before the message unless `status`, which it returns, is TY_OK. */
 ty_status failure_about(ty_status status, const char *subject, ty_error *error);
 

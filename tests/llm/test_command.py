@@ -2,8 +2,10 @@
 
 import json
 import os
+import resource
 import signal
 import subprocess
+from functools import partial
 
 import pytest
 from llm_command import answer, command_line, llm, refusal, write_byte_model, write_model
@@ -96,7 +98,16 @@ def test_results_that_cannot_be_written_are_errors(model, tmp_path):
     assert b"No such file" in llm(*flags, "--logits", tmp_path / "no" / "x.npy", status=2).stderr
     with open("/dev/full", "wb") as full:
         result = subprocess.run(command_line(*flags), stdout=full, stderr=subprocess.PIPE)
-    assert result.returncode == 2 and b"standard output" in result.stderr
+    assert result.returncode == 1 and b"standard output" in result.stderr
+
+
+def test_a_full_disk_fails_the_run_and_keeps_the_old_file(model, tmp_path):
+    path = tmp_path / "logits.npy"
+    path.write_text("old")
+    limit = partial(resource.setrlimit, resource.RLIMIT_FSIZE, (512, 512))
+    result = llm(model, "--token-ids", 1, "--logits", path, status=1, preexec_fn=limit)
+    assert b"logits.npy: File too large" in result.stderr
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
 
 
 def test_bench_times_both_phases_and_traces_them(model, tmp_path):
