@@ -25,7 +25,7 @@ static void write_escaped(span text, const char *newline, FILE *stream) {
         int length = utf8_decode(text, &code);
         if (length > 0 && code == '\n') {
             (void)fputs(newline, stream);
-        } else if (length > 0 && (code == '\t' || (code >= ' ' && code < 0x7f) || code >= 0xa0)) {
+        } else if (length > 0 && (code == '\t' || !character_is_control(code))) {
             (void)fwrite(text.data, 1, (size_t)length, stream);
         } else {
             (void)fprintf(stream, "\\x%02x", (uint8_t)text.data[0]);

@@ -56,6 +56,11 @@ int utf8_decode(span text, uint32_t *out_code) {
     return length;
 }
 
+bool character_is_control(uint32_t code) {
+    return code < ' ' || (code >= 0x7f && code < 0xa0) || (code >= 0x2028 && code <= 0x202e) ||
+           (code >= 0x2066 && code <= 0x2069);
+}
+
 void buffer_add(buffer *target, const void *data, size_t length) {
     if (target->failed || length == 0) {
         return;
@@ -93,9 +98,9 @@ void buffer_add_json(buffer *target, span text) {
     while (text.length != 0) {
         uint32_t code = 0;
         int length = utf8_decode(text, &code);
-        if (length <= 0 || code < ' ' || code == '"' || code == '\\') {
+        if (length <= 0 || character_is_control(code) || code == '"' || code == '\\') {
             buffer_printf(target, "\\u%04x", length <= 0 ? 0xfffdU : code);
-            length = 1;
+            length = length > 0 ? length : 1;
         } else {
             buffer_add(target, text.data, (size_t)length);
         }

@@ -24,6 +24,8 @@ enum { UTF8_INVALID = 0, UTF8_UNFINISHED = -1 };
 
 /* The length of the character that non-empty text starts with, or one of the two above. */
 int utf8_decode(span text, uint32_t *out_code);
+/* Whether a terminal acts on the character, or reorders the text around it. */
+bool character_is_control(uint32_t code);
 
 /* Zeroed is empty. Running out of memory sticks in `failed`. Free `data`. */
 typedef struct buffer {

@@ -5,10 +5,19 @@ import os
 import resource
 import signal
 import subprocess
+from contextlib import suppress
 from functools import partial
 
 import pytest
-from llm_command import answer, command_line, llm, refusal, write_byte_model, write_model
+from llm_command import (
+    answer,
+    command_line,
+    llm,
+    refusal,
+    write_byte_model,
+    write_model,
+    write_with_tokenizer,
+)
 
 
 @pytest.fixture(scope="module")
@@ -64,6 +73,29 @@ def test_streamed_text_is_whole_characters(model):
     assert streamed == result["text"] + "\n"
     assert streamed.replace("\ufffd", "") == expected.replace("\ufffd", "") + "\n"
     assert any(0x80 <= ord(character) < 0xFFFD for character in streamed)
+
+
+def on_terminal(*arguments):
+    """What a terminal gets as standard output."""
+    terminal, output = os.openpty()
+    shown = b""
+    with subprocess.Popen(command_line(*arguments), stdout=output, stderr=subprocess.DEVNULL):
+        os.close(output)
+        with suppress(OSError):  # How a terminal reports its end.
+            while block := os.read(terminal, 4096):
+                shown += block
+    os.close(terminal)
+    return shown.decode().replace("\r\n", "\n")
+
+
+def test_a_reply_cannot_act_on_a_terminal_and_its_json_is_still_json(folder):
+    name = "\x1b[2J\x7f\x9b\u202e\u2066é"
+    keys = {"model": "gpt2", "pre": "gpt-2", "merges": []}
+    model = write_with_tokenizer(folder / "controls.gguf", [name], [4], **keys)
+    flags = [model, "--prompt", name, "--tokens", 1]
+    assert llm(*flags).stdout.decode() == name + "\n"
+    assert on_terminal(*flags) == r"\x1b[2J\x7f\xc2\x9b\xe2\x80\xae\xe2\x81\xa6é" + "\n"
+    assert json.loads(on_terminal(*flags, "--json"))["text"] == name
 
 
 def test_the_seed_decides_the_sample(model):

@@ -46,6 +46,7 @@ HOSTILE = {
     "key appears twice": header(keys=2) + (encode_string("key") + bytes(5)) * 2,
     "alignment is 0": key(struct.pack("<II", 4, 0), "general.alignment"),
     "\\x1b[2J": key(struct.pack("<IQ", 99, 0), "\x1b[2J"),
+    "a\\xe2\\x80\\xaeb": key(struct.pack("<IQ", 99, 0), "a\u202eb"),
     "5 axes": tensors(tensor((1,) * 5)),
     "makes it empty": tensors(tensor((0, 4))),
     "larger than 2^48": tensors(tensor((2**32, 2**32))),
