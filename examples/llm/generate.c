@@ -114,6 +114,18 @@ static ty_status continue_prompt(job *task, const int32_t *ids, int64_t count, i
     return status;
 }
 
+/* As many as there is room for, up to the default. The last one never enters the cache. */
+static int64_t default_tokens(const job *task, int64_t prompt) {
+    const int64_t limits[] = {task->chosen.context, task->model.window};
+    int64_t most = DEFAULT_TOKENS;
+    for (size_t i = 0; i < COUNT(limits); i++) {
+        if (limits[i] > 0 && limits[i] - prompt + 1 < most) {
+            most = limits[i] - prompt + 1;
+        }
+    }
+    return most;
+}
+
 ty_status job_generate(job *task, ty_error *error) {
     const options *chosen = &task->chosen;
     int32_t *ids = NULL;
@@ -131,11 +143,7 @@ ty_status job_generate(job *task, ty_error *error) {
         return fail(error, TY_INVALID_ARGUMENT,
                     "the prompt is empty, and this model has no token to begin a text with");
     }
-    /* The last token that is generated never enters the cache. */
-    int64_t most = chosen->tokens != UNSET ? chosen->tokens : DEFAULT_TOKENS;
-    if (chosen->tokens == UNSET && chosen->context != UNSET && count + most > chosen->context) {
-        most = chosen->context - count + 1;
-    }
+    int64_t most = chosen->tokens != UNSET ? chosen->tokens : default_tokens(task, count);
     int64_t decoded = most > 1 ? most - 1 : 0;
     workload work = {count + decoded, count, decoded, STEP_PREFILL, job_decoding_step(task)};
     TRY(job_load(task, &work, error));

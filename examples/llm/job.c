@@ -3,6 +3,7 @@
 #include "console.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -42,6 +43,22 @@ static int64_t round_up(int64_t count, int64_t multiple, int64_t most) {
     return rounded < most ? rounded : most;
 }
 
+typedef struct remark {
+    char text[96];
+} remark;
+
+/* What to do about a reply that takes the text past `limit`; empty if the prompt alone does. */
+static remark advice(const workload *work, int64_t limit) {
+    remark result = {""};
+    if (work->prompt != 0 && work->prompt <= limit &&
+        work->length == work->prompt + work->decoded) {
+        (void)snprintf(result.text, sizeof result.text,
+                       "; the prompt has %" PRId64 ", which leaves room for --tokens %" PRId64,
+                       work->prompt, limit - work->prompt + 1);
+    }
+    return result;
+}
+
 static ty_status choose_capacity(const job *task, const workload *work, capacity *out_room,
                                  ty_error *error) {
     int64_t length = work->length;
@@ -49,13 +66,14 @@ static ty_status choose_capacity(const job *task, const workload *work, capacity
     int64_t given = task->chosen.context;
     if (given != UNSET && length > given) {
         return fail(error, TY_INVALID_ARGUMENT,
-                    "%" PRId64 " tokens do not fit in a --context of %" PRId64, length, given);
+                    "%" PRId64 " tokens do not fit in a --context of %" PRId64 "%s", length, given,
+                    advice(work, given).text);
     }
     if (model->window != 0 && length > model->window) {
         return fail(error, TY_UNSUPPORTED,
                     "%" PRId64 " tokens are more than the model's sliding window of %" PRId64
-                    ", and sliding is not implemented",
-                    length, model->window);
+                    ", and sliding is not implemented%s",
+                    length, model->window, advice(work, model->window).text);
     }
     if (length > model->trained_context && !task->chosen.bench) {
         console_warn("%" PRId64 " tokens are more than the %" PRId64

@@ -43,7 +43,15 @@ def test_help_and_version():
         (["--prompt"], "needs a value"),
         (["--prompt", ""], "prompt is empty"),
         (["--prompt", os.fsdecode(b"ab\xc3(")], "not UTF-8 at byte 2"),
-        (["--prompt", "abcdef", "--context", 4], "6 tokens do not fit"),
+        (["--prompt", "abcdef", "--context", 4], "6 tokens do not fit in a --context of 4\n"),
+        (
+            ["--prompt", "abc", "--context", 8, "--tokens", 7],
+            "has 3, which leaves room for --tokens 6",
+        ),
+        (
+            ["--bench", "--context", 4, "--prefill", 0],
+            "128 tokens do not fit in a --context of 4\n",
+        ),
         (["--token-ids", "1,258"], 'from 0 to 257 between commas, not "258"'),
         (["--token-ids", "1,,2"], "between commas"),
         (["--perplexity", "/dev/null"], "0 tokens"),
@@ -61,7 +69,9 @@ def test_a_failure_is_json_too(model):
 def test_a_sliding_window_limits_the_length(folder):
     model = write_model(folder / "window.gguf", metadata={"llama.attention.sliding_window": 8})
     llm(model, "--token-ids", 1, "--tokens", 8)
-    assert "sliding window of 8" in refusal(model, "--token-ids", 1, "--tokens", 9, status=3)
+    message = refusal(model, "--token-ids", 1, "--tokens", 9, status=3)
+    assert "sliding window of 8" in message and "room for --tokens 8" in message
+    assert len(answer(model, "--token-ids", "1,2,3")["token_ids"]) == 6
 
 
 def test_streamed_text_is_whole_characters(model):
