@@ -73,6 +73,12 @@ static ty_status read_sizes(reader *in, architecture *model) {
                     "a mixture of experts (%s is %" PRId64 ") is not implemented", in->key,
                     experts);
     }
+    bool causal = true;
+    TRY(gguf_get_flag(in->file, key(in, "attention.causal"), &causal, in->error));
+    if (!causal) {
+        return fail(in->error, TY_UNSUPPORTED,
+                    "attention in both directions (%s is false) is not implemented", in->key);
+    }
     TRY(read_size(in, "block_count", REQUIRED, MOST_LAYERS, &model->layer_count));
     TRY(read_size(in, "embedding_length", REQUIRED, MOST_SIZE, &model->width));
     TRY(read_size(in, "feed_forward_length", REQUIRED, MOST_SIZE, &model->hidden_width));

@@ -93,6 +93,7 @@ def test_what_is_no_file_is_refused(tmp_path):
     [
         ({"general.architecture": "mamba"}, 3, 'architecture "mamba"'),
         ({"llama.expert_count": 8}, 3, "mixture of experts"),
+        ({"llama.attention.causal": False}, 3, "llama.attention.causal is false"),
         ({"llama.rope.scaling.type": "longrope"}, 3, '"longrope"'),
         ({"llama.feed_forward_length": np.int32([64, 32])}, 3, "varies"),
         ({"llama.block_count": None}, 2, "llama.block_count is missing"),
