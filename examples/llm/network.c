@@ -176,8 +176,9 @@ static ty_status add_function(ty_model *model, const architecture *source, capac
                   ty_gather_elements(graph, ty_log_softmax(graph, logits, 1), successors, 1));
     } else if (kind == STEP_GREEDY) {
         ty_value best = ty_arg_reduce(graph, TY_COMBINE_MAX, logits, 1, 0);
-        ty_output(graph, "next", ty_reshape(graph, best, 1, &build.rows));
-        ty_output(graph, "logit", ty_gather_elements(graph, logits, best, 1));
+        best = ty_reshape(graph, best, 1, &build.rows);
+        ty_output(graph, "next", best);
+        ty_output(graph, "logit", ty_gather(graph, logits, best, 1));
     } else {
         ty_output(graph, "logits", logits);
     }
