@@ -72,6 +72,17 @@ def llama3_divisors(rotary: dict[str, Any], base: float, head_width: int) -> np.
     return (1 / (kept + (1 - kept) / rotary["factor"])).astype(np.float32)
 
 
+def add_yarn(writer: gguf.GGUFWriter, rotary: dict[str, Any]) -> None:
+    if not rotary.get("truncate", True) or (rotary.get("mscale") and rotary.get("mscale_all_dim")):
+        raise SystemExit("YaRN with mscale, or with truncate off, is not implemented")
+    writer.add_rope_scaling_yarn_beta_fast(rotary.get("beta_fast") or 32)
+    writer.add_rope_scaling_yarn_beta_slow(rotary.get("beta_slow") or 1)
+    if rotary.get("attention_factor") is not None:
+        # GGUF's factor multiplies the usual one, which that of transformers replaces.
+        usual = 1 + 0.1 * math.log(max(rotary["factor"], 1))
+        writer.add_rope_scaling_attn_factors(rotary["attention_factor"] / usual)
+
+
 def add_rotation(writer: gguf.GGUFWriter, config: dict[str, Any], head_width: int) -> None:
     rotary = config.get("rope_parameters") or config.get("rope_scaling") or {}
     base = rotary.get("rope_theta") or config["rope_theta"]
@@ -85,6 +96,8 @@ def add_rotation(writer: gguf.GGUFWriter, config: dict[str, Any], head_width: in
         writer.add_rope_scaling_factor(rotary["factor"])
         if "original_max_position_embeddings" in rotary:
             writer.add_rope_scaling_orig_ctx_len(rotary["original_max_position_embeddings"])
+        if kind == "yarn":
+            add_yarn(writer, rotary)
     elif kind != "default":
         raise SystemExit(f"the rotary scaling {kind} is not implemented")
 
@@ -98,7 +111,7 @@ def splitting_name(description: dict[str, Any]) -> str:
             return name
     names = {("ByteLevel",): "gpt-2", ("Digits", "ByteLevel"): "smollm"}
     kinds = tuple(step.get("type") for step in steps)
-    if kinds not in names:
+    if kinds not in names or steps[-1].get("add_prefix_space"):
         raise SystemExit(f"the pre-tokenizer {description} is not implemented")
     return names[kinds]
 
@@ -131,6 +144,11 @@ def convert(folder: Path, path: Path, kind: str = "f16") -> None:
     architecture = config["model_type"]
     if architecture not in ("llama", "qwen2", "qwen3"):
         raise SystemExit(f"the architecture {architecture} is not implemented")
+    if config.get("hidden_act", "silu") not in ("silu", "swish"):
+        raise SystemExit(f"the activation {config['hidden_act']} is not implemented")
+    parts = sorted(folder.glob("*.safetensors"))
+    if not parts:
+        raise SystemExit(f"{folder} has no .safetensors file")
     head_width = config.get("head_dim") or config["hidden_size"] // config["num_attention_heads"]
     writer = gguf.GGUFWriter(path, architecture)
     writer.add_block_count(config["num_hidden_layers"])
@@ -143,9 +161,11 @@ def convert(folder: Path, path: Path, kind: str = "f16") -> None:
     writer.add_key_length(head_width)
     writer.add_value_length(head_width)
     writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
+    if config.get("use_sliding_window") and config.get("sliding_window"):
+        writer.add_sliding_window(config["sliding_window"])
     add_rotation(writer, config, head_width)
     add_tokenizer(writer, folder, config)
-    for part in sorted(folder.glob("*.safetensors")):
+    for part in parts:
         for name, values in read_tensors(part):
             if architecture == "llama" and ("q_proj" in name or "k_proj" in name):
                 values = interleave(values, head_width)

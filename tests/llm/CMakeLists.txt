@@ -12,7 +12,7 @@ function(add_llm_test name labels)
   tensoryard_add_test(llm-${name} COMMAND ${pytest} ${files} LABELS ${labels})
 endfunction()
 
-add_llm_test(engine "" command files tokenizers)
+add_llm_test(engine "" command convert files tokenizers)
 add_llm_test(devices slow backend splits)
 add_llm_test(pretrained slow pretrained)
 add_llm_test(transformers slow transformers)

@@ -17,6 +17,7 @@ SHORT = {"original_max_position_embeddings": 64}
         ("llama", {"rope_type": "linear", "factor": 4.0}, {}),
         ("qwen2", {}, {"tie_word_embeddings": True}),
         ("qwen2", YARN | SHORT, {}),
+        ("qwen3", YARN | SHORT | {"beta_fast": 4, "beta_slow": 2, "attention_factor": 0.8}, {}),
         ("qwen3", {}, {"head_dim": 48}),
     ],
 )
