@@ -12,6 +12,7 @@ static const char erase_line[] = "\r\033[K";
 static atomic_bool progress_shown;
 static atomic_bool deferring;
 static atomic_int caught;
+static atomic_llong caught_at_ms;
 
 static void end_progress(void) {
     if (atomic_exchange(&progress_shown, false)) {
@@ -113,11 +114,21 @@ void console_progress(const char *title, uint64_t done, uint64_t total) {
     }
 }
 
+/* One request to stop may arrive twice: `timeout` signals its child, and then its whole group. */
+static bool is_second_request(void) {
+    const long long least_gap_ms = 200;
+    long long now = (long long)(console_seconds() * 1e3);
+    long long first = 0;
+    return !atomic_compare_exchange_strong(&caught_at_ms, &first, now) &&
+           now - first >= least_gap_ms;
+}
+
 static void stop(int number) {
-    if (!atomic_load(&deferring) || atomic_exchange(&caught, number) != 0) {
+    if (!atomic_load(&deferring) || is_second_request()) {
         end_progress();
         _exit(EXIT_SIGNAL_BASE + number);
     }
+    atomic_store(&caught, number);
 }
 
 /* What reading a mapping gives when the file behind it has gone. */

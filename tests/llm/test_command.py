@@ -5,6 +5,7 @@ import os
 import resource
 import signal
 import subprocess
+import time
 from contextlib import suppress
 from functools import partial
 
@@ -124,15 +125,33 @@ def test_generation_stops_at_the_end_token_or_a_full_context(folder, model):
     assert answer(ending, "--prompt", "abc", "--ignore-end", "--tokens", 10)["token_ids"] == ids
 
 
-def test_an_interruption_ends_the_text_cleanly(model):
+@pytest.mark.parametrize("signals", [[signal.SIGINT], [signal.SIGINT, signal.SIGTERM]], ids=len)
+def test_an_interruption_ends_the_text_cleanly(model, signals):
+    """Signals that come together, as those of `timeout` do, are one interruption."""
     command = command_line(model, "--token-ids", 1, "--tokens", 100000)
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         start = os.read(process.stdout.fileno(), 1)
-        process.send_signal(signal.SIGINT)
+        for number in (signal.SIGSTOP, *signals, signal.SIGCONT):
+            process.send_signal(number)
         output, errors = process.communicate(timeout=30)
-    assert process.returncode == 130
+    assert process.returncode - 128 in signals
     assert output.endswith(b"\n") and b"stop: interrupted" in errors
     assert all(0 <= int(number) < 258 for number in (start + output).split(b","))
+
+
+def test_a_second_interruption_ends_a_program_that_is_stuck(model, tmp_path):
+    """The logits are written once the reply has started, and here nothing reads them."""
+    os.mkfifo(tmp_path / "pipe")
+    command = command_line(model, "--token-ids", 1, "--logits", tmp_path / "pipe")
+    with subprocess.Popen(command, stderr=subprocess.PIPE) as process:
+        process.stderr.readline()
+        for _ in range(5):
+            time.sleep(0.3)
+            process.send_signal(signal.SIGINT)
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(30)
+        process.kill()
+    assert process.returncode == 130
 
 
 def test_results_that_cannot_be_written_are_errors(model, tmp_path):
