@@ -26,6 +26,7 @@ ty_status job_open(job *task, ty_error *error) {
 }
 
 void job_close(job *task) {
+    ty_plan_release(task->shown);
     engine_release(&task->runner);
     ty_context_release(task->context);
     tokenizer_release(&task->coder);
@@ -104,20 +105,19 @@ static ty_status report(job *task, step kind, const ty_plan *plan, ty_error *err
     return TY_OK;
 }
 
+static void summarise(const job *task, const ty_plan *plan) {
+    ty_plan_summary summary = {.struct_size = sizeof summary};
+    (void)ty_plan_get_summary(plan, &summary, NULL);
+    console_note("%s, %" PRId64 " layers, context %" PRId64 ", batch %" PRId64 ": %s placement",
+                 task->model.name, task->model.layer_count, task->runner.room.context,
+                 task->runner.room.batch, summary.strategy);
+    placement_summarise(plan);
+}
+
 static ty_status show_plan(job *task, step kind, ty_error *error) {
-    ty_plan *plan = NULL;
-    ty_status status = engine_plan(&task->runner, kind, &plan, error);
-    if (status == TY_OK) {
-        ty_plan_summary summary = {.struct_size = sizeof summary};
-        (void)ty_plan_get_summary(plan, &summary, NULL);
-        console_note("%s, %" PRId64 " layers, context %" PRId64 ", batch %" PRId64 ": %s placement",
-                     task->model.name, task->model.layer_count, task->runner.room.context,
-                     task->runner.room.batch, summary.strategy);
-        placement_summarise(plan);
-        status = task->chosen.dry_run ? report(task, kind, plan, error) : TY_OK;
-    }
-    ty_plan_release(plan);
-    return status;
+    TRY(engine_plan(&task->runner, kind, &task->shown, error));
+    summarise(task, task->shown);
+    return task->chosen.dry_run ? report(task, kind, task->shown, error) : TY_OK;
 }
 
 static void show_message(void *user, ty_log_level level, const char *message) {
@@ -135,6 +135,12 @@ static void show_loading(void *user, ty_stage stage, uint64_t done, uint64_t tot
 static ty_status load_step(job *task, step kind, ty_error *error) {
     TRY(engine_prepare(&task->runner, kind, error));
     ty_plan *plan = ty_session_last_plan(task->runner.session);
+    if (task->shown != NULL && placement_differs(task->shown, plan)) {
+        console_warn("that plan could not be loaded; this one was (--json has the reasons)");
+        summarise(task, plan);
+    }
+    ty_plan_release(task->shown);
+    task->shown = NULL;
     ty_status status = report(task, kind, plan, error);
     ty_plan_release(plan);
     return status;

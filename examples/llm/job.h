@@ -18,6 +18,7 @@ typedef struct job {
     architecture model;
     ty_context *context;
     atomic_bool muted; /* plans that are only looked at give no warnings */
+    ty_plan *shown;    /* what the user was told, until its step is loaded */
     engine runner;
     sampler chooser;
     tokenizer coder;

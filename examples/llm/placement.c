@@ -79,6 +79,19 @@ ty_status placement_choose(engine *runner, ty_context *context, const workload *
     return resident_ms < streamed_ms ? TY_OK : engine_configure(runner, context, NULL, error);
 }
 
+bool placement_differs(const ty_plan *first, const ty_plan *second) {
+    ty_plan_device one = {.struct_size = sizeof one};
+    ty_plan_device other = {.struct_size = sizeof other};
+    for (uint32_t i = 0; ty_plan_get_device(first, i, &one, NULL) == TY_OK; i++) {
+        if (ty_plan_get_device(second, i, &other, NULL) != TY_OK ||
+            strcmp(one.name, other.name) != 0 || one.weight_bytes != other.weight_bytes ||
+            one.streamed_bytes != other.streamed_bytes) {
+            return true;
+        }
+    }
+    return false;
+}
+
 static double mebibytes(uint64_t bytes) {
     return (double)bytes / (1 << 20);
 }

@@ -19,6 +19,8 @@ typedef struct workload {
    settings have made that choice. */
 ty_status placement_choose(engine *runner, ty_context *context, const workload *work,
                            ty_error *error);
+/* Whether two plans of one context put different amounts of the weights on any device. */
+bool placement_differs(const ty_plan *first, const ty_plan *second);
 /* A line for each device, on standard error. */
 void placement_summarise(const ty_plan *plan);
 

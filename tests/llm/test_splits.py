@@ -1,5 +1,6 @@
 """Models over several simulated devices, and what the decode loop costs."""
 
+import json
 import os
 import re
 from dataclasses import replace
@@ -95,6 +96,17 @@ def test_the_plan_is_shown_before_a_device_is_touched(folder):
     flags = [*devices(1, "fail=submit:1"), *settings("core.fallback=forbid")]
     message = llm(model, "--token-ids", 1, *flags, status=1).stderr.decode()
     assert re.search(r"sim:a: 7\.\d MiB of weights.*error:", message, re.DOTALL)
+
+
+@pytest.mark.parametrize("fault", [[], ["fail=open:1"]], ids=str)
+def test_the_last_plan_shown_is_the_one_that_was_loaded(folder, fault):
+    model = write_model(folder / "deep.gguf", DEEP, "F16")
+    flags = [*devices(2), *settings(*(f"device.sim:a.{key}" for key in ("memory=4MiB", *fault)))]
+    result = llm(model, "--token-ids", 1, "--tokens", 2, "--json", *flags)
+    shown = result.stderr.decode().split(" placement\n")
+    assert len(shown) == 2 + len(fault)
+    for name, size in weights_of(json.loads(result.stdout)["prefill_plan"]).items():
+        assert f"{name}: {size / 2**20:.1f} MiB of weights" in shown[-1]
 
 
 @pytest.mark.parametrize("temperature", [0, 1])
