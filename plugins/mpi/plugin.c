@@ -14,7 +14,7 @@ enum { LONGEST_SECONDS = 1000000 };
 
 static const ty_option options[] = {
     OPTION("start_timeout", DURATION, "120 s", .maximum = LONGEST_SECONDS,
-           .help = "How long a rank waits for the others to join"),
+           .help = "How long a rank waits for the others to join; 0 for ever"),
     OPTION("timeout", DURATION, "60 s", .maximum = LONGEST_SECONDS,
            .help = "How long a rank may be silent before it is taken for dead; 0 for ever"),
     OPTION("spin", DURATION, "0.2 ms", .maximum = LONGEST_SECONDS,

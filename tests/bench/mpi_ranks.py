@@ -17,7 +17,7 @@ from typing import Any
 
 LAUNCHER = (
     "mpirun --allow-run-as-root --oversubscribe --bind-to none --mca pml ob1"
-    " --mca oob_tcp_if_include lo --mca btl_tcp_if_include lo"
+    " --mca oob_tcp_if_include lo --mca btl_tcp_if_include lo --mca mpi_yield_when_idle 0"
 ).split()
 TRANSPORTS = {"shared memory": "self,vader", "TCP": "self,tcp"}
 

@@ -1,9 +1,9 @@
 /* Rank 0 of a job, which drives the plugin through its ABI.
 
-       test-mpi-driver PLUGIN [large]
+       test-mpi-driver PLUGIN [large|abrupt]
 
    Each of three servers offers cpu:0 and the simulated devices a and b. `large` runs only a test
-   that needs 12 GiB of memory. */
+   that needs 12 GiB of memory. `abrupt` exits in the middle of much work. */
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -306,6 +306,33 @@ static void exchanges_deliver_every_piece_and_any_failure_both_ways(void **state
     (void)exchange_blocks(one_on_each, 100000);
 }
 
+/* ---- Ending ---- */
+
+/* Rank 1's device is slow, so the others are inside a collective that it has not reached. Behind
+   that wait copies in every direction, and more of its work than a test has time for. */
+static void leave_work_in_flight(void **state) {
+    (void)state;
+    enum { BYTES = 9 * MIB, BACKLOG = 5000 };
+    static uint8_t host[MEMBERS][BYTES];
+    static end ends[MEMBERS];
+    static const char *const ids[] = {"1/sim:a", "2/cpu:0", "3/sim:a"};
+    load("collectives=always");
+    for (int i = 0; i < MEMBERS; i++) {
+        ends[i] = open_end(ids[i], BYTES);
+    }
+    copy(&ends[0], TY_COPY_TO_DEVICE, host[0], 0, BYTES);
+    ty_exchange_copy piece = {0, 1, {ends[0].buffer, 0}, {ends[1].buffer, 0}, BYTES};
+    start_exchange(ends, &piece, 1);
+    for (int i = 0; i < MEMBERS; i++) {
+        copy(&ends[i], TY_COPY_TO_DEVICE, host[i], 0, BYTES);
+        fetch(&ends[i], &ends[(i + 1) % MEMBERS], BYTES);
+        copy(&ends[i], TY_COPY_TO_HOST, host[i], 0, BYTES);
+    }
+    for (int i = 0; i < BACKLOG; i++) {
+        copy(&ends[0], TY_COPY_TO_DEVICE, &error, 0, 1);
+    }
+}
+
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(data_goes_from_server_to_server_and_not_through_rank_0),
@@ -315,7 +342,11 @@ int main(int argc, char **argv) {
     };
     const struct CMUnitTest large[] = {
         cmocka_unit_test(a_copy_above_2_gib_is_right_to_its_last_byte)};
+    const struct CMUnitTest abrupt[] = {cmocka_unit_test(leave_work_in_flight)};
     library = argv[1];
+    if (argc > 2 && strcmp(argv[2], "abrupt") == 0) {
+        return cmocka_run_group_tests(abrupt, NULL, NULL);
+    }
     load("collectives=auto");
     int failures = argc > 2 ? cmocka_run_group_tests(large, NULL, NULL)
                             : cmocka_run_group_tests(tests, NULL, NULL);

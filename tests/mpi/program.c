@@ -1,9 +1,10 @@
-/* An application as rank 0, on the machine's settings.
+/* An application as one rank, on the machine's settings.
 
-       test-mpi-program none|single|multiple
+       test-mpi-program none|single|multiple [serve]
 
-   It starts MPI itself at that level of threading, or not at all. Then, in two contexts one after
-   the other, it prints a result, says "waiting", and runs again after a line on standard input. */
+   It starts MPI itself at that level of threading, or not at all. Then it serves; or, in two
+   contexts one after the other, it prints a result, says "waiting", and runs again after a line on
+   standard input. */
 #include <mpi.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -69,8 +70,9 @@ int main(int argc, char **argv) {
                   &stray);
     }
     ty_error error = {0};
-    bool failed = false;
-    for (int i = 0; i < 2 && !failed; i++) {
+    bool serves = argc > 2;
+    bool failed = serves && ty_command_run(NULL, "serve", &error) != TY_OK;
+    for (int i = 0; i < 2 && !serves && !failed; i++) {
         failed = use_a_context(&error);
     }
     if (failed) {

@@ -16,6 +16,13 @@ def test_copies_failures_and_exchanges():
     assert "tensoryard:" not in result.stderr
 
 
+def test_rank_0_may_exit_with_work_in_flight():
+    servers = [serve("cpu,sim", f"device.sim:a.delay={delay}") for delay in ("0.3s", "0s", "0s")]
+    result = job([DRIVER, PLUGIN, "abrupt"], *servers)
+    assert "[  PASSED  ] 1 test(s)" in result.stderr
+    assert "tensoryard:" not in result.stderr
+
+
 @pytest.mark.parametrize("device", ["cpu:0", "sim:a"])
 def test_a_remote_device_conforms(device):
     server = serve(device, f"device.{device}.memory=16MiB", "device.sim:a.packing=on")

@@ -1,5 +1,6 @@
 """How jobs start and end, and what rank 0 sees of the servers."""
 
+import contextlib
 import json
 import os
 import re
@@ -13,8 +14,10 @@ import pytest
 from launch import (
     BIN,
     ENVIRONMENT,
+    PLUGIN,
     SOURCE,
     TENSORYARD,
+    TIMED_OUT,
     answer,
     command_of,
     job,
@@ -34,6 +37,11 @@ CPU = serve("cpu")
 def configured(tmp_path, text):
     (tmp_path / "job.ini").write_text(text)
     return {"TENSORYARD_CONFIG": str(tmp_path / "job.ini")}
+
+
+def serving(level):
+    """A program that starts MPI itself, and serves under no settings."""
+    return ["env", "-u", "TENSORYARD_CONFIG", PROGRAM, level, "serve"]
 
 
 def test_remote_devices_have_their_own_limits():
@@ -125,15 +133,32 @@ def test_a_server_gives_up_on_a_rank_0_that_never_joins():
     assert "plugin.mpi.start_timeout" in result.stderr
 
 
+def test_a_start_timeout_of_0_is_no_limit():
+    patient = "plugin.mpi.start_timeout=0s"
+    job([TENSORYARD, "run", *DIGITS, "--devices", "mpi", *settings(patient)], serve("cpu", patient))
+
+
+@pytest.mark.parametrize("command", [[TENSORYARD, "run", *DIGITS, "--devices", "mpi"], CPU])
+def test_the_launcher_of_another_mpi_is_suspected(command):
+    # Under it, each rank finds itself alone.
+    message = job(["env", "OMPI_COMM_WORLD_SIZE=2", *command], fails=True).stderr
+    assert re.search(r"a job of one rank.* launcher .* built for: .*MPI.*\d", message)
+
+
+def test_the_plugin_leaves_the_environment_alone():
+    assert not re.search(rb"setenv|putenv", PLUGIN.read_bytes())
+
+
 def test_rank_0_cannot_serve():
     assert "rank 0 runs the program" in job(CPU, CPU, fails=True).stderr
 
 
 @pytest.mark.parametrize("level", ["single", "multiple"])
 def test_a_program_that_started_mpi_keeps_its_communicator(tmp_path, level):
-    result = job([PROGRAM, level], CPU, **configured(tmp_path, "[core]\ndevices = mpi\n"))
+    ini = configured(tmp_path, "[core]\ndevices = mpi\n")
+    result = job([PROGRAM, level], serving(level), CPU, **ini)
     assert result.stdout.count(RESULT) == 4
-    assert "no stray message" in result.stdout
+    assert result.stdout.count("no stray message") == 2
 
 
 # ---- Ranks that die: the launcher notices an exit, and the plugin a silence ----
@@ -142,6 +167,40 @@ def test_a_program_that_started_mpi_keeps_its_communicator(tmp_path, level):
 def processor_seconds(process):
     fields = Path(f"/proc/{process}/stat").read_text().rpartition(")")[2].split()
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+@contextlib.contextmanager
+def paused_job(tmp_path, *commands):
+    """Gives the launcher and the ranks' processes, once rank 0 waits for a line."""
+    ranks = [
+        ["sh", "-c", 'echo $$ >"$0" && exec "$@"', tmp_path / str(rank), *command]
+        for rank, command in enumerate(commands)
+    ]
+    ini = configured(tmp_path, "[core]\ndevices = mpi\n[plugin.mpi]\ntimeout = 2 s\n")
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    command = ["timeout", "60", *command_of(ranks)]
+    with subprocess.Popen(command, text=True, env=ENVIRONMENT | ini, **pipes) as launcher:
+        try:
+            assert "waiting\n" in launcher.stdout
+            yield launcher, [int((tmp_path / str(rank)).read_text()) for rank in range(len(ranks))]
+        finally:
+            launcher.terminate()
+
+
+def assert_fails_with(launcher, message):
+    printed = launcher.stdout.read()
+    assert launcher.wait() not in (0, TIMED_OUT), printed
+    assert re.search(message, printed), printed
+
+
+def test_idle_ranks_outlive_the_timeout_and_leave_the_cores_alone(tmp_path):
+    with paused_job(tmp_path, [PROGRAM], CPU) as (launcher, processes):
+        before = sum(map(processor_seconds, processes))
+        time.sleep(3)
+        assert sum(map(processor_seconds, processes)) - before < 0.6
+        launcher.stdin.close()
+        assert launcher.stdout.read().count(RESULT) == 3
+        assert launcher.wait() == 0
 
 
 @pytest.mark.parametrize(
@@ -154,24 +213,19 @@ def processor_seconds(process):
     ],
 )
 def test_a_dead_rank_ends_the_job_with_a_message(tmp_path, level, victim, blow, message):
-    ranks = [
-        ["sh", "-c", 'echo $$ >"$0" && exec "$@"', tmp_path / str(rank), *command]
-        for rank, command in enumerate([[PROGRAM, level], CPU])
-    ]
-    ini = configured(tmp_path, "[core]\ndevices = mpi\n[plugin.mpi]\ntimeout = 1 s\n")
-    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
-    with subprocess.Popen(command_of(ranks), text=True, env=ENVIRONMENT | ini, **pipes) as launcher:
-        try:
-            assert launcher.stdout.readline() == RESULT
-            processes = [int((tmp_path / str(rank)).read_text()) for rank in range(2)]
-            if blow == signal.SIGKILL:
-                # Idle ranks outlive the timeout, and leave the cores alone.
-                before = sum(map(processor_seconds, processes))
-                time.sleep(1.5)
-                assert sum(map(processor_seconds, processes)) - before < 0.3
-            os.kill(processes[victim], blow)
-            printed = "".join(launcher.communicate("\n", timeout=60))
-        finally:
-            launcher.terminate()
-    assert launcher.returncode != 0
-    assert re.search(message, printed), printed
+    with paused_job(tmp_path, [PROGRAM, level], CPU) as (launcher, processes):
+        os.kill(processes[victim], blow)
+        launcher.stdin.close()
+        assert_fails_with(launcher, message)
+
+
+def test_the_servers_name_the_dead_rank_while_rank_0_is_idle(tmp_path):
+    with paused_job(tmp_path, [PROGRAM], CPU, CPU) as (launcher, processes):
+        os.kill(processes[2], signal.SIGSTOP)
+        assert_fails_with(launcher, "serve: rank 0 gave up: rank 2 on .* has been silent")
+
+
+def test_a_program_that_serves_does_not_wait_for_a_dead_rank_0(tmp_path):
+    with paused_job(tmp_path, [PROGRAM], serving("multiple")) as (launcher, processes):
+        os.kill(processes[0], signal.SIGSTOP)
+        assert_fails_with(launcher, "program: serve: rank 0 on .* has been silent")

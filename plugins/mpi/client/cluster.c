@@ -112,6 +112,7 @@ static void order_devices(cluster *all) {
 }
 
 static ty_status survey(cluster *all, ty_error *error) {
+    TY_TRY(job_check_size(error));
     if (all->net->rank != 0) {
         return ty_fail(error, TY_NOT_FOUND, "this is rank %d, and only rank 0 uses the servers",
                        all->net->rank);

@@ -21,6 +21,7 @@ static struct {
     pthread_t thread;
     bool answered; /* the roll call is over, for better or worse */
     bool joined;
+    bool abandoned; /* the servers have been told of a failure */
     bool closed;
     bool in_order; /* it was closed so */
     bool leaving;
@@ -30,8 +31,9 @@ static struct {
 
 static void fail_to_meet(network *net) {
     net_fail(net,
-             "not every rank joined within plugin.mpi.start_timeout. Each must run `tensoryard "
-             "serve`, or load the mpi plugin: name mpi in rank 0's core.devices");
+             "not every rank joined within plugin.mpi.start_timeout. One may have ended or be slow "
+             "to start. Each must run `tensoryard serve`, or load the mpi plugin: name mpi in rank "
+             "0's core.devices");
 }
 
 /* Gives up the lock between looks. False after a failure. */
@@ -90,14 +92,56 @@ static void call_roll(network *net) {
     }
 }
 
+/* ---- Giving up ---- */
+
+static bool drives(const network *net) {
+    return net->rank == 0 && !net->serves;
+}
+
+/* Tells the servers that are left why the job is over, as far as that can still be done. */
+static void abandon_servers(network *net) {
+    if (job.abandoned) {
+        return;
+    }
+    job.abandoned = true;
+    static wire_writer notice;
+    notice = wire_begin(MESSAGE_ABANDON);
+    wire_put_text(&notice, net->failure.message);
+    MPI_Request *requests = calloc((size_t)net->size, sizeof(MPI_Request));
+    for (int rank = 1; rank < net->size && requests != NULL && !notice.failed; rank++) {
+        if (net->ranks[rank].greeting.serves &&
+            MPI_Isend(notice.data, (int)notice.size, MPI_BYTE, rank, TAG_MESSAGE, net->all,
+                      &requests[rank]) == MPI_SUCCESS) {
+            MPI_Request_free(&requests[rank]);
+        }
+    }
+    free(requests);
+}
+
+/* After a failure rank 0 sends no heartbeats, so the servers would come to blame it. It tells them
+   the truth before then, but not at once: the launcher ends the program when a server exits. */
+static void await_leaving(network *net) {
+    uint64_t deadline = ty_now() + net->timeout / 2;
+    struct timespec until = ty_timespec_of(deadline);
+    while (!job.leaving) {
+        if (!drives(net) || net->timeout == 0 || job.closed || job.abandoned) {
+            pthread_cond_wait(&net->kick, &net->lock);
+        } else if (ty_now() < deadline) {
+            pthread_cond_timedwait(&net->kick, &net->lock, &until);
+        } else {
+            abandon_servers(net);
+        }
+    }
+}
+
+/* ---- The network's thread ---- */
+
 /* MPI's libraries take over some signals, which are the program's to handle. */
 static bool start_mpi(void) {
     struct sigaction actions[SIGSYS + 1];
     for (int number = 1; number <= SIGSYS; number++) {
         (void)sigaction(number, NULL, &actions[number]);
     }
-    /* On a crowded machine, Open MPI would give up a time slice in every poll, lock in hand. */
-    (void)setenv("OMPI_MCA_mpi_yield_when_idle", "0", 0);
     int level = MPI_THREAD_SINGLE;
     int code = MPI_Init_thread(NULL, NULL, MPI_THREAD_SERIALIZED, &level);
     for (int number = 1; number <= SIGSYS; number++) {
@@ -124,8 +168,8 @@ static void *run_network(void *argument) {
     job.answered = true;
     net_notify(net);
     net_stand_by(net);
-    while (job.joined && !job.leaving) {
-        pthread_cond_wait(&net->kick, &net->lock);
+    if (job.joined) {
+        await_leaving(net);
     }
     bool finalises = job.owns_mpi && job.in_order;
     net_unlock(net);
@@ -159,49 +203,37 @@ static bool has_settled(const void *argument) {
     return net->request_count == 0;
 }
 
-static bool have_servers_ended(const void *argument) {
+static bool have_servers_followed(const void *argument) {
     const network *net = argument;
     for (int rank = 0; rank < net->size; rank++) {
-        if (net->ranks[rank].greeting.serves && !net->ranks[rank].ended) {
+        if (net->ranks[rank].greeting.serves && net->ranks[rank].stage != net->stage) {
             return false;
         }
     }
     return true;
 }
 
-static void end_servers(network *net) {
-    net->ending = true;
+/* All servers are told under one hold of the lock, so work for several reaches all or none. */
+static void lead_servers(network *net, net_stage stage, uint32_t kind) {
     for (int rank = 1; rank < net->size; rank++) {
         if (net->ranks[rank].greeting.serves) {
-            wire_writer end = wire_begin(MESSAGE_END);
-            net_send(net, rank, &end);
+            net_send_bare(net, rank, kind);
         }
     }
-    (void)net_await(net, have_servers_ended, net, TY_FOREVER);
+    net->stage = stage;
+    (void)net_await(net, have_servers_followed, net, TY_FOREVER);
 }
 
-/* Tells the servers that are left why the job is over, as far as that can still be done. */
-static void abandon_servers(network *net) {
-    static wire_writer notice;
-    notice = wire_begin(MESSAGE_ABANDON);
-    wire_put_text(&notice, net->failure.message);
-    MPI_Request *requests = calloc((size_t)net->size, sizeof(MPI_Request));
-    for (int rank = 1; rank < net->size && requests != NULL && !notice.failed; rank++) {
-        if (net->ranks[rank].greeting.serves &&
-            MPI_Isend(notice.data, (int)notice.size, MPI_BYTE, rank, TAG_MESSAGE, net->all,
-                      &requests[rank]) == MPI_SUCCESS) {
-            MPI_Request_free(&requests[rank]);
-        }
-    }
-    free(requests);
+static bool has_reached(const void *stage) {
+    return job.net.stage >= *(const net_stage *)stage;
 }
 
-void job_await_end(void) {
+void job_await_stage(net_stage stage) {
     network *net = &job.net;
     if (!job.has_thread) {
-        (void)net_await_flag(net, &net->ending);
+        (void)net_await(net, has_reached, &stage, TY_FOREVER);
     }
-    while (!net->ending && !net_has_failed(net)) {
+    while (!has_reached(&stage) && !net_has_failed(net)) {
         pthread_cond_wait(&net->over, &net->lock);
     }
 }
@@ -209,15 +241,15 @@ void job_await_end(void) {
 ty_status job_close(ty_error *error) {
     network *net = &job.net;
     job.closed = true;
-    bool drives = net->rank == 0 && !net->serves;
-    if (drives) {
-        end_servers(net);
+    if (drives(net)) {
+        lead_servers(net, STAGE_DRAINING, MESSAGE_DRAIN);
+        lead_servers(net, STAGE_ENDING, MESSAGE_END);
     }
     if (!net_await(net, has_settled, net, ty_now() + settling_time)) {
         net_fail(net, "rank 0 ended while data was in flight");
     }
     ty_status status = net_status(net, error);
-    if (status != TY_OK && drives) {
+    if (status != TY_OK && drives(net)) {
         abandon_servers(net);
     }
     job.in_order = status == TY_OK;
@@ -235,14 +267,14 @@ void job_leave(void) {
     }
 }
 
-/* False if the job had failed. */
+/* False unless the job has ended in order. A server closes by itself, when rank 0 says so. */
 static bool close_and_leave(void) {
     if (getpid() != job.process) {
         return true;
     }
     net_lock(&job.net);
-    bool open = !job.closed;
-    bool well = !open || job_close(NULL) == TY_OK;
+    bool open = !job.closed && !job.net.serves;
+    bool well = open ? job_close(NULL) == TY_OK : job.in_order;
     net_unlock(&job.net);
     if (open) {
         job_leave();
@@ -264,7 +296,9 @@ static int leave_at_finalize(MPI_Comm self, int key, void *value, void *extra) {
     job.owns_mpi = false;
     net_unlock(&job.net);
     if (!close_and_leave()) {
+        /* MPICH's launcher drops what it has not yet read, such as the program's error. */
         (void)fflush(NULL);
+        (void)nanosleep(&(struct timespec){.tv_nsec = 500000000}, NULL);
         MPI_Abort(MPI_COMM_WORLD, EXIT_FAILURE);
     }
     return MPI_SUCCESS;
@@ -306,7 +340,8 @@ static void join(const ty_host *host, network *net) {
     ty_condition_init(&net->changed);
     ty_condition_init(&net->kick);
     job.process = getpid();
-    job.deadline = ty_now() + duration_of(host, "start_timeout");
+    uint64_t patience = duration_of(host, "start_timeout");
+    job.deadline = patience != 0 ? ty_now() + patience : TY_FOREVER;
     net->spin = duration_of(host, "spin");
     choose_threading(host);
     job.greeting = (net_greeting){
@@ -323,7 +358,7 @@ static void join(const ty_host *host, network *net) {
     } else {
         call_roll(net);
     }
-    if (job.joined && !net->serves) {
+    if (job.joined) {
         arrange_to_leave();
     }
 }
@@ -350,4 +385,17 @@ ty_status job_join(const ty_host *host, bool serves, void (*deliver)(void *, net
         return TY_DEVICE_ERROR;
     }
     return TY_OK;
+}
+
+ty_status job_check_size(ty_error *error) {
+    if (job.net.size > 1) {
+        return TY_OK;
+    }
+    char version[MPI_MAX_LIBRARY_VERSION_STRING] = "";
+    int length = 0;
+    MPI_Get_library_version(version, &length);
+    return ty_fail(error, TY_NOT_FOUND,
+                   "MPI sees a job of one rank. Start several, with the launcher of the MPI that "
+                   "the plugin was built for: %.*s",
+                   (int)strcspn(version, ",\n"), version);
 }

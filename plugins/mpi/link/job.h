@@ -9,9 +9,11 @@
    leaves when the process exits, or when the program finalises MPI. */
 ty_status job_join(const ty_host *host, bool serves, void (*deliver)(void *, net_message *),
                    void *user, network **out_net, ty_error *error);
+/* TY_NOT_FOUND if this rank is alone, as each is under the launcher of another MPI. */
+ty_status job_check_size(ty_error *error);
 
-/* For a server: gives up the lock until rank 0 ends, or the network fails. */
-void job_await_end(void);
+/* For a server: gives up the lock until rank 0 announces the stage, or the network fails. */
+void job_await_stage(net_stage stage);
 /* Lets the messages in flight land, and closes the network, which is locked. Returns the failure
    that kept the job from ending in order, if there was one. */
 ty_status job_close(ty_error *error);

@@ -110,8 +110,10 @@ static bool complete_requests(network *net) {
 void net_send(network *net, int rank, wire_writer *writer) {
     void *data = writer->data;
     bool whole = !writer->failed && writer->size <= INT_MAX;
+    /* The program's other threads may go on while it exits, and no server would receive. */
+    bool is_heard = net->serves || net->stage != STAGE_ENDING;
     MPI_Request *request =
-        net_check_memory(net, whole ? data : NULL) ? net_track(net, free, data) : NULL;
+        is_heard && net_check_memory(net, whole ? data : NULL) ? net_track(net, free, data) : NULL;
     int size = (int)writer->size;
     *writer = (wire_writer){0};
     if (request == NULL) {
@@ -127,6 +129,11 @@ void net_send(network *net, int rank, wire_writer *writer) {
     } else {
         net_kick(net);
     }
+}
+
+void net_send_bare(network *net, int rank, uint32_t kind) {
+    wire_writer writer = wire_begin(kind);
+    net_send(net, rank, &writer);
 }
 
 static void mark_arrived(void *message) {
@@ -163,11 +170,6 @@ static bool accept_message(network *net) {
                           "receiving");
 }
 
-static void send_bare(network *net, int rank, uint32_t kind) {
-    wire_writer writer = wire_begin(kind);
-    net_send(net, rank, &writer);
-}
-
 static void dispatch(network *net, net_message *message) {
     message->kind = wire_get_u32(&message->reader);
     switch (message->kind) {
@@ -176,17 +178,24 @@ static void dispatch(network *net, net_message *message) {
         transfer_deliver(net, message);
         return;
     case MESSAGE_PING:
-        send_bare(net, message->rank, MESSAGE_PONG);
+        net_send_bare(net, message->rank, MESSAGE_PONG);
         break;
     case MESSAGE_PONG:
         break;
-    case MESSAGE_END:
-        net->ending = true;
+    case MESSAGE_DRAIN:
+        net->stage = STAGE_DRAINING;
         pthread_cond_signal(&net->over);
-        send_bare(net, message->rank, MESSAGE_ENDED);
+        break;
+    case MESSAGE_DRAINED:
+        net->ranks[message->rank].stage = STAGE_DRAINING;
+        break;
+    case MESSAGE_END:
+        net->stage = STAGE_ENDING;
+        pthread_cond_signal(&net->over);
+        net_send_bare(net, message->rank, MESSAGE_ENDED);
         break;
     case MESSAGE_ENDED:
-        net->ranks[message->rank].ended = true;
+        net->ranks[message->rank].stage = STAGE_ENDING;
         break;
     case MESSAGE_ABANDON:
         net_fail(net, "rank %d gave up: %s", message->rank, wire_get_text(&message->reader));
@@ -225,8 +234,9 @@ static void watch_ranks(network *net, uint64_t now) {
     net->watched = now;
     for (int rank = 0; rank < net->size; rank++) {
         net_rank *other = &net->ranks[rank];
-        bool watched = net->serves ? rank == 0 && other->greeting.beats && !net->ending
-                                   : net->rank == 0 && other->greeting.serves && !other->ended;
+        bool watched =
+            net->serves ? rank == 0 && other->greeting.beats && net->stage != STAGE_ENDING
+                        : net->rank == 0 && other->greeting.serves && other->stage != STAGE_ENDING;
         if (!watched) {
             continue;
         }
@@ -236,8 +246,8 @@ static void watch_ranks(network *net, uint64_t now) {
                      "rank %d on %s has been silent for %g s, so it is taken for dead "
                      "(plugin.mpi.timeout)",
                      rank, other->greeting.machine, (double)net->timeout * 1e-9);
-        } else if (!net->serves && !net->ending) {
-            send_bare(net, rank, MESSAGE_PING);
+        } else if (!net->serves) {
+            net_send_bare(net, rank, MESSAGE_PING);
         }
     }
 }

@@ -40,10 +40,14 @@ typedef struct net_greeting {
     char machine[64];
 } net_greeting;
 
+/* A transfer or a collective cannot be left half done. So a job ends in two steps, and servers go
+   on answering each other until all have drained. */
+typedef enum net_stage { STAGE_RUNNING, STAGE_DRAINING, STAGE_ENDING } net_stage;
+
 typedef struct net_rank {
     net_greeting greeting;
-    uint64_t heard; /* when */
-    bool ended;
+    uint64_t heard;  /* when */
+    net_stage stage; /* the last that it has told rank 0 of */
 } net_rank;
 
 typedef struct net_completion {
@@ -56,7 +60,7 @@ typedef struct network {
     atomic_uint contenders;
     pthread_cond_t changed; /* what threads wait for may have come about */
     pthread_cond_t kick;    /* for the network's own thread */
-    pthread_cond_t over;    /* rank 0 is ending, or the network has failed */
+    pthread_cond_t over;    /* the stage has changed, or the network has failed */
     bool polling;           /* a waiting thread does */
 
     MPI_Comm all;
@@ -84,7 +88,7 @@ typedef struct network {
     uint64_t crowded; /* until when others are taken to need the core */
     uint64_t watched; /* when silent ranks were last looked for */
 
-    bool ending; /* rank 0 has said so */
+    net_stage stage; /* as rank 0 has announced it */
     ty_error failure;
 } network;
 
@@ -107,6 +111,8 @@ bool net_check_message(network *net, const net_message *message);
 
 /* Takes the writer's data. Messages to one rank are delivered in order. */
 void net_send(network *net, int rank, wire_writer *writer);
+/* A message that is nothing but its kind. */
+void net_send_bare(network *net, int rank, uint32_t kind);
 /* Where to put a request, on whose completion `done` is called. NULL after a failure. */
 MPI_Request *net_track(network *net, void (*done)(void *), void *argument);
 

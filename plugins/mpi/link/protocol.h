@@ -27,7 +27,9 @@ enum {
     MESSAGE_PONG,
     MESSAGE_READY,   /* transfer, whether it is refused */
     MESSAGE_HEAD,    /* transfer, outcome, bytes, and the data if it is small */
-    MESSAGE_END,     /* rank 0 is ending */
+    MESSAGE_DRAIN,   /* rank 0 is ending: drop the work that is queued, and take no more */
+    MESSAGE_DRAINED, /* the answer, once no other rank waits for that work */
+    MESSAGE_END,     /* all servers have drained; rank 0's last message */
     MESSAGE_ENDED,   /* the answer */
     MESSAGE_ABANDON, /* why the job cannot go on */
 

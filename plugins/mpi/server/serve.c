@@ -127,7 +127,9 @@ static bool sort(server *self, net_message *message) {
 
 static void deliver(void *user, net_message *message) {
     server *self = user;
-    if (!sort(self, message)) {
+    if (self->net->stage != STAGE_RUNNING && message->rank == 0) {
+        free(message);
+    } else if (!sort(self, message)) {
         message->reader.failed = true;
         net_check_message(self->net, message);
         free(message);
@@ -171,12 +173,11 @@ static ty_status take_devices(server *self, const ty_command *command, ty_error 
     return TY_OK;
 }
 
-/* Rank 0 may have ended without releasing anything. The network is closed, so no worker waits. */
-static void release_all(server *self) {
+/* Waits out all that rank 0 has asked for. The readers go on, for the other servers. */
+static void drain(server *self) {
     worker_stop(&self->measurer);
     for (uint32_t i = 0; i < self->device_count; i++) {
         worker_stop(&self->devices[i].caller);
-        worker_stop(&self->devices[i].reader);
     }
     const table *objects = &self->objects;
     for (size_t i = 0; i < objects->capacity; i++) {
@@ -185,6 +186,14 @@ static void release_all(server *self) {
             stream_stop((served_stream *)object);
         }
     }
+}
+
+/* Rank 0 may have ended without releasing anything. The network is closed, so no reader waits. */
+static void release_all(server *self) {
+    for (uint32_t i = 0; i < self->device_count; i++) {
+        worker_stop(&self->devices[i].reader);
+    }
+    const table *objects = &self->objects;
     for (object_kind kind = OBJECT_EXECUTABLE; kind <= OBJECT_BUFFER; kind++) {
         for (size_t i = 0; i < objects->capacity; i++) {
             served_object *object = objects->entries[i].value;
@@ -206,9 +215,13 @@ static ty_status run(server *self, const ty_host *host, ty_error *error) {
     network *net = self->net;
     bool is_led = !net->ranks[0].greeting.serves;
     if (is_led) {
-        job_await_end();
+        job_await_stage(STAGE_DRAINING);
+        drain(self);
+        net_send_bare(net, 0, MESSAGE_DRAINED);
+        job_await_stage(STAGE_ENDING);
     }
     ty_status status = job_close(error);
+    status = status == TY_OK ? job_check_size(error) : status;
     release_all(self);
     net_unlock(net);
     job_leave();

@@ -214,6 +214,8 @@ void work_handle(void *owner, net_message *message) {
     ty_error outcome = {0};
     if (stream->failed_from != 0) {
         outcome = stream->failure;
+    } else if (device_net(stream->lane.device)->stage != STAGE_RUNNING) {
+        ty_error_format(&outcome, TY_DEVICE_ERROR, "the MPI job is ending");
     }
     handlers[message->kind](stream, message, &outcome);
     if (takes_ticket) {
