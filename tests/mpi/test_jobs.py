@@ -164,8 +164,20 @@ def test_a_program_that_started_mpi_keeps_its_communicator(tmp_path, level):
 # ---- Ranks that die: the launcher notices an exit, and the plugin a silence ----
 
 
+def status_of(task):
+    return (task / "stat").read_text().rpartition(")")[2].split()
+
+
+def strike(process, blow):
+    os.kill(process, blow)
+    # Its other threads go on answering until the one that takes the signal gets a core.
+    tasks = Path(f"/proc/{process}/task")
+    while blow == signal.SIGSTOP and any(status_of(task)[0] != "T" for task in tasks.iterdir()):
+        time.sleep(0.01)
+
+
 def processor_seconds(process):
-    fields = Path(f"/proc/{process}/stat").read_text().rpartition(")")[2].split()
+    fields = status_of(Path(f"/proc/{process}"))
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
@@ -214,18 +226,18 @@ def test_idle_ranks_outlive_the_timeout_and_leave_the_cores_alone(tmp_path):
 )
 def test_a_dead_rank_ends_the_job_with_a_message(tmp_path, level, victim, blow, message):
     with paused_job(tmp_path, [PROGRAM, level], CPU) as (launcher, processes):
-        os.kill(processes[victim], blow)
+        strike(processes[victim], blow)
         launcher.stdin.close()
         assert_fails_with(launcher, message)
 
 
 def test_the_servers_name_the_dead_rank_while_rank_0_is_idle(tmp_path):
     with paused_job(tmp_path, [PROGRAM], CPU, CPU) as (launcher, processes):
-        os.kill(processes[2], signal.SIGSTOP)
+        strike(processes[2], signal.SIGSTOP)
         assert_fails_with(launcher, "serve: rank 0 gave up: rank 2 on .* has been silent")
 
 
 def test_a_program_that_serves_does_not_wait_for_a_dead_rank_0(tmp_path):
     with paused_job(tmp_path, [PROGRAM], serving("multiple")) as (launcher, processes):
-        os.kill(processes[0], signal.SIGSTOP)
+        strike(processes[0], signal.SIGSTOP)
         assert_fails_with(launcher, "program: serve: rank 0 on .* has been silent")
