@@ -10,7 +10,7 @@ build="gcc g++ libc6-dev cmake make ninja-build pkg-config libinih-dev
        libvulkan-dev libvulkan1 glslc libopenmpi-dev openmpi-bin libpcre2-dev
        libamdhip64-dev clang-19 lld-19"
 test="libcmocka-dev libblas-dev python3 python3-venv ca-certificates mesa-vulkan-drivers
-      vulkan-validationlayers"
+      vulkan-validationlayers zsh"
 # For the CPU plugin's NEON kernels.
 [ "$(uname -m)" != x86_64 ] || test="$test gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user"
 lint="git clang-format clang-tidy shellcheck abigail-tools"

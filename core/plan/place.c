@@ -128,7 +128,9 @@ const char *ty_placement_reason(const ty_planner *planner, const ty_placement *p
         return ty_arena_printf(arena, "%s", refusal);
     }
     if (rung->follows) {
-        return "where the model's earlier plan has its weights";
+        return owner == planner->fallback
+                   ? "the model's earlier plan keeps its weights off the chosen devices"
+                   : "where the model's earlier plan has its weights";
     }
     if (owner == planner->fallback) {
         return "the chosen devices have no room for it";
