@@ -167,7 +167,7 @@ step_plugins() {
         cmake --build "$plugin"
         cmake --install "$plugin"
         LD_LIBRARY_PATH="$(dirname usr/lib/*/libtensoryard.so.1)" usr/bin/tensoryard doctor --json |
-            has "\"name\": \"$plugin\".*\"version\": \"$version\""
+            has "\"name\": \"$plugin\".*\"version\": \"${version}[\",]"
     done
 }
 
