@@ -166,16 +166,18 @@ void merge_teams(uint row, uint part) {
             sum += factor * team_sums[(i * VALUE_WIDTH + column) / 4][column % 4];
         }
         uint head = first_head + row;
+        // No continue here: older validation layers misjudge one under a specialisation constant.
         if (!SPLITS_KEYS) {
             store(offset_of(SLOT_OUTPUT, head, column) + query * own.output_stride,
                   from_real(total == 0 ? 0 : sum / total));
-            continue;
-        }
-        uint start = slots[SLOT_OUTPUT].offset +
-                     ((head * own.queries + query) * own.parts + part) * (VALUE_WIDTH + 2);
-        output32.at[start + column] = floatBitsToUint(sum);
-        if (column < 2) {
-            output32.at[start + VALUE_WIDTH + column] = floatBitsToUint(column == 0 ? peak : total);
+        } else {
+            uint start = slots[SLOT_OUTPUT].offset +
+                         ((head * own.queries + query) * own.parts + part) * (VALUE_WIDTH + 2);
+            output32.at[start + column] = floatBitsToUint(sum);
+            if (column < 2) {
+                output32.at[start + VALUE_WIDTH + column] =
+                    floatBitsToUint(column == 0 ? peak : total);
+            }
         }
     }
 }
