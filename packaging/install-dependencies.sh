@@ -15,7 +15,7 @@ test="libcmocka-dev libblas-dev python3 python3-venv ca-certificates mesa-vulkan
 [ "$(uname -m)" != x86_64 ] || test="$test gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user"
 lint="git clang-format clang-tidy shellcheck abigail-tools"
 packages="git libcmocka-dev ca-certificates build-essential debhelper fakeroot lintian debootstrap rpm
-          makepkg libarchive-tools mpi-default-dev"
+          makepkg pacman-package-manager libarchive-tools mpi-default-dev"
 
 case "${1:-build}" in
 build) wanted="$build" ;;
