@@ -78,6 +78,10 @@ DEVICE bool misplaces_sums() {
     return host_misplaces_sums;
 }
 
+DEVICE void wave_barrier() {
+    __syncthreads();
+}
+
 using exchanged_half = float;
 
 DEVICE exchanged_half exchange_half(uint16_t bits, bool brain) {

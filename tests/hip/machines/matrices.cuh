@@ -1,5 +1,5 @@
 /* AMD's matrix instructions for a machine that lacks them, written from the register layouts in
-   the instruction set manuals. The whole block must execute each one together. */
+   the instruction set manuals. On the CPU, the whole block must execute each one together. */
 #ifndef TENSORYARD_TESTS_HIP_MATRICES_CUH
 #define TENSORYARD_TESTS_HIP_MATRICES_CUH
 
@@ -19,9 +19,14 @@ DEVICE int row_of(matrix_family family, int lane, int slot) {
                              : 8 * (lane / 16) + slot;
 }
 
+/* Read whole, since a race checker's time goes by the count of accesses. */
+struct alignas(16) factor_line {
+    exchanged_half at[16];
+};
+
 SUBROUTINE void multiply_matrices(matrix_family family, bool brain, float *sums, const void *first,
                                   const void *second) {
-    __shared__ exchanged_half factors[8][2][16][16];
+    __shared__ factor_line factors[8][2][16];
     int lanes = family == CDNA ? 64 : 32;
     int halves = family == CDNA ? 4 : family == RDNA3 ? 16 : 8;
     int lane = machine_thread() % lanes;
@@ -32,25 +37,28 @@ SUBROUTINE void multiply_matrices(matrix_family family, bool brain, float *sums,
     bool repeats = family == RDNA3 && lane >= 16;
     bool is_valid = lanes == int(wave_lanes());
     for (int item = 0; !repeats && item < 2 * halves; item++) {
-        own[item % 2][lane % 16][depth_of(family, lane, item / 2)] =
+        own[item % 2][lane % 16].at[depth_of(family, lane, item / 2)] =
             exchange_half(given[item % 2][item / 2], brain);
     }
-    __syncthreads();
-    for (int item = 0; repeats && item < 2 * halves; item++) {
-        exchanged_half repeated = exchange_half(given[item % 2][item / 2], brain);
-        exchanged_half original = own[item % 2][lane % 16][item / 2];
-        is_valid &= original == repeated || (original != original && repeated != repeated);
+    wave_barrier();
+    for (int which = 0; repeats && which < 2; which++) {
+        factor_line line = own[which][lane % 16];
+        for (int depth = 0; depth < 16; depth++) {
+            exchanged_half repeated = exchange_half(given[which][depth], brain);
+            exchanged_half original = line.at[depth];
+            is_valid &= original == repeated || (original != original && repeated != repeated);
+        }
     }
+    factor_line column = own[1][lane % 16];
     for (int slot = 0; slot < 256 / lanes; slot++) {
         float sum = is_valid ? sums[slot] : __uint_as_float(0x7fc00000);
-        const exchanged_half *row = own[0][row_of(family, lane, slot) ^ misplaces_sums()];
+        factor_line row = own[0][row_of(family, lane, slot) ^ misplaces_sums()];
         for (int depth = 0; depth < 16; depth++) {
-            sum += exchanged_value(row[depth], brain) *
-                   exchanged_value(own[1][lane % 16][depth], brain);
+            sum += exchanged_value(row.at[depth], brain) * exchanged_value(column.at[depth], brain);
         }
         sums[slot] = sum;
     }
-    __syncthreads();
+    wave_barrier();
 }
 
 #define MATRIX_INSTRUCTION(name, family)                                                           \

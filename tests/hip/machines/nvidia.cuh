@@ -36,6 +36,12 @@ DEVICE uint32_t wave_read(uint32_t value, uint32_t lane) {
     return __shfl_sync(~0u, value, lane % 32);
 }
 
+/* Holds no other wave, so that it hides no race between waves. */
+DEVICE void wave_barrier() {
+    asm volatile("bar.sync %0, %1;" ::"r"(1 + threadIdx.x / wave_lanes()), "r"(wave_lanes())
+                 : "memory");
+}
+
 template <class T> DEVICE T *global(uint64_t address) {
     return reinterpret_cast<T *>(address);
 }
