@@ -76,8 +76,6 @@ template <int Teams, int Groups, int Strips, int Columns> struct hopper_product 
     }
 
     METHOD void produce() {
-        prefetch_descriptor(arguments.left_tiles);
-        prefetch_weights();
         await_inputs();
         NO_UNROLL for (int32_t index = blockIdx.x; index < arguments.tiles; index += gridDim.x) {
             tile_place tile(arguments, index, ROWS, Columns);
@@ -217,12 +215,18 @@ template <int Teams, int Groups, int Strips, int Columns> struct hopper_product 
             if (WARPS == 8) {
                 give_registers();
             }
-            if (threadIdx.x == WARPS * GPU_LANES) {
-                produce();
+            bool is_producer = threadIdx.x == WARPS * GPU_LANES;
+            if (is_producer) {
+                prefetch_descriptor(arguments.left_tiles);
+                prefetch_weights();
             }
+            /* Before the ring can fill: racecheck lets no thread past until all of them wait. */
             if (sums_in_cluster()) {
                 __syncwarp();
                 cluster_wait();
+            }
+            if (is_producer) {
+                produce();
             }
         } else {
             if (WARPS == 8) {
