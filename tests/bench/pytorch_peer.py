@@ -23,6 +23,11 @@ def to_gpu(item: Any, name: str) -> Any:
 
 @cache
 def module_of(name: str) -> Any:
+    from transformers.models.vit import modeling_vit
+
+    # While it is captured or compiled, ViT would make a mask that hides nothing, and so lose the
+    # fastest attention kernels.
+    modeling_vit.create_bidirectional_mask = lambda *_, **__: None
     return to_gpu(export_models.build_module(name, random=True), name)
 
 
