@@ -2,7 +2,8 @@
 """Checks and times the Vulkan plugin on a real GPU. Exits 1 if a check fails.
 
 MODELS is a folder written by export_models.py. The checks run side by side, and then the timings
-one at a time. The times to beat are PyTorch's best on an H100 80GB HBM3, in f16.
+one at a time. The times to beat are PyTorch's best on an H100 80GB HBM3, in f16, as the `best`
+step of gpu_models.py measures them.
 """
 
 import argparse
@@ -25,12 +26,12 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "vulkan"))
 from large_activation import run_large_activation
 
 PEER_MILLISECONDS = {
-    ("resnet50", 1): 0.404,
-    ("resnet50", 32): 1.507,
-    ("bert", 1): 0.551,
-    ("bert", 32): 2.824,
-    ("vit", 1): 0.621,
-    ("vit", 32): 3.318,
+    ("resnet50", 1): 0.355,
+    ("resnet50", 32): 1.351,
+    ("bert", 1): 0.450,
+    ("bert", 32): 1.807,
+    ("vit", 1): 0.597,
+    ("vit", 32): 3.285,
 }
 TOLERANCES = {"f32": 1e-4, "f16": 1e-2}
 SMALL_DIT = ["--width", "512", "--heads", "4", "--mlp", "2048", "--tokens", "520"]
