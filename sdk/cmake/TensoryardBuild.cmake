@@ -29,6 +29,14 @@ if(TENSORYARD_SANITIZE)
   add_link_options(-fsanitize=${TENSORYARD_SANITIZE})
 endif()
 
+# Some distributions give these as absolute paths, which the build tree could not mirror.
+foreach(folder IN ITEMS BINDIR LIBDIR LIBEXECDIR)
+  cmake_path(IS_PREFIX CMAKE_INSTALL_PREFIX "${CMAKE_INSTALL_${folder}}" NORMALIZE is_in_prefix)
+  if(is_in_prefix)
+    cmake_path(RELATIVE_PATH CMAKE_INSTALL_${folder} BASE_DIRECTORY "${CMAKE_INSTALL_PREFIX}")
+  endif()
+endforeach()
+
 set(TENSORYARD_PLUGIN_DIR "${CMAKE_INSTALL_LIBDIR}/tensoryard/plugins")
 set(TENSORYARD_PLUGIN_DESTINATION "${TENSORYARD_PLUGIN_DIR}")
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/${CMAKE_INSTALL_BINDIR}")
