@@ -20,6 +20,14 @@ static ty_value along_axis(ty_graph *graph, ty_op op, ty_combine kind, ty_value 
     if (source == NULL || !ty_graph_axis(graph, source, axis, &attributes.along.axis)) {
         return 0;
     }
+    uint32_t known = op == TY_OP_SOFTMAX ? TY_ALONG_LOG
+                     : op == TY_OP_SCAN  ? TY_ALONG_EXCLUSIVE | TY_ALONG_REVERSE
+                                         : TY_ALONG_REVERSE;
+    if ((flags & ~known) != 0) {
+        ty_graph_report(graph, TY_UNSUPPORTED, "%s has no flag %#x", ty_op_name(op),
+                        flags & ~known);
+        return 0;
+    }
     return ty_graph_value(graph, ty_term_op(graph, op, 1, &source, &attributes));
 }
 

@@ -1,4 +1,5 @@
 /* A model's functions and their ports. */
+#include "base/record.h"
 #include "graph/store.h"
 
 #include <inttypes.h>
@@ -26,6 +27,8 @@ static ty_status copy_port(ty_arena *arena, const char *source, uint32_t stride,
                            uint32_t index, ty_port *port, ty_error *error) {
     memcpy(port, source, stride < sizeof *port ? stride : sizeof *port);
     port->struct_size = sizeof *port;
+    TY_TRY(ty_record_known("ty_port", port->flags & ~(uint32_t)TY_PORT_DECIDES_SHAPE, error));
+    TY_TRY(ty_record_tail("ty_port", source, sizeof *port, stride, error));
     port->name = port->name != NULL
                      ? ty_arena_printf(arena, "%s", port->name)
                      : ty_arena_printf(arena, "%s_%u", is_input ? "input" : "output", index);
@@ -129,14 +132,11 @@ ty_status ty_model_append_function(ty_model *model, const ty_function_definition
 
 ty_status ty_model_add_function(ty_model *model, const ty_function_definition *definition,
                                 ty_error *error) {
-    ty_function_definition known = {0};
-    if (definition != NULL) {
-        uint32_t size = definition->struct_size;
-        memcpy(&known, definition, size < sizeof known ? size : sizeof known);
-    }
+    ty_function_definition known;
+    TY_TRY(ty_record_take("ty_function_definition", &known, sizeof known, definition, error));
     if (model == NULL || known.build == NULL) {
         return ty_fail(error, TY_INVALID_ARGUMENT,
-                       "a function needs a model, and a definition with struct_size and build set");
+                       "a function needs a model, and a definition with build set");
     }
     if (known.input_count > TY_MAX_VALUES || known.output_count > TY_MAX_VALUES) {
         return ty_fail(error, TY_OVER_LIMIT, "%u inputs and %u outputs; the limit is %d of each",

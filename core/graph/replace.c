@@ -124,12 +124,8 @@ ty_status ty_model_replace_weight(ty_model *model, const char *name, const ty_we
                                   ty_error *error) {
     ty_stored *weight = NULL;
     TY_TRY(find_weight(model, name, &weight, error));
-    if (source == NULL || source->struct_size == 0) {
-        return ty_fail(error, TY_INVALID_ARGUMENT,
-                       "weight '%s' needs a source with its struct_size set", name);
-    }
     ty_weight_source known;
-    ty_struct_copy(&known, sizeof known, source);
+    TY_TRY(ty_weight_source_read(source, &known, error));
     ty_model_lock(model);
     atomic_store(&model->replacing, true);
     ty_status status = replace(model, weight, known, error);

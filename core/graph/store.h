@@ -88,6 +88,9 @@ ty_status ty_check_shape(ty_dtype dtype, uint32_t rank, const int64_t *shape, ty
 
 /* NULL if there is none of that name. */
 const ty_stored *ty_model_find(const ty_model *model, const ty_shelf *shelf, const char *name);
+/* Checks a caller's source, and widens it to this build's size. */
+ty_status ty_weight_source_read(const ty_weight_source *source, ty_weight_source *out_known,
+                                ty_error *error);
 /* With the lock held: gives `weight`, whose size is set, its contents. */
 ty_status ty_weight_take_source(ty_model *model, const ty_weight_source *source, ty_stored *weight,
                                 ty_error *error);

@@ -1,4 +1,5 @@
 /* A model's weights and state, and the files that it maps. */
+#include "base/record.h"
 #include "graph/store.h"
 
 #include <errno.h>
@@ -130,6 +131,14 @@ void ty_model_release_contents(ty_model *model) {
     }
 }
 
+ty_status ty_weight_source_read(const ty_weight_source *source, ty_weight_source *out_known,
+                                ty_error *error) {
+    TY_TRY(ty_record_take("ty_weight_source", out_known, sizeof *out_known, source, error));
+    return ty_record_known("ty_weight_source",
+                           out_known->flags & ~(uint32_t)(TY_WEIGHT_COPY | TY_WEIGHT_MAPPED),
+                           error);
+}
+
 ty_status ty_weight_take_source(ty_model *model, const ty_weight_source *source, ty_stored *weight,
                                 ty_error *error) {
     int given = (source->data != NULL) + (source->path != NULL) + (source->fill != NULL);
@@ -187,12 +196,11 @@ static ty_status shelve(ty_model *model, ty_shelf *shelf, const char *name, ty_d
 ty_status ty_model_add_weight(ty_model *model, const char *name, ty_dtype dtype, uint32_t rank,
                               const int64_t *shape, const ty_weight_source *source,
                               ty_error *error) {
-    if (model == NULL || name == NULL || source == NULL || source->struct_size == 0) {
-        return ty_fail(error, TY_INVALID_ARGUMENT,
-                       "a weight needs a model, a name and a source with its struct_size set");
+    if (model == NULL || name == NULL) {
+        return ty_fail(error, TY_INVALID_ARGUMENT, "a weight needs a model and a name");
     }
-    ty_weight_source known = {0};
-    memcpy(&known, source, source->struct_size < sizeof known ? source->struct_size : sizeof known);
+    ty_weight_source known;
+    TY_TRY(ty_weight_source_read(source, &known, error));
     ty_model_lock(model);
     ty_status status = shelve(model, &model->weights, name, dtype, rank, shape, &known, error);
     ty_model_unlock(model);

@@ -1,4 +1,5 @@
 /* Tensors on the caller's own memory, and where any tensor's memory is. */
+#include "base/record.h"
 #include "run/tensor.h"
 
 #include <inttypes.h>
@@ -120,11 +121,9 @@ ty_status ty_tensor_borrow_from(ty_context *context, ty_dtype dtype, uint32_t ra
                                 const int64_t *shape, const ty_loan *loan, ty_tensor **out_tensor,
                                 ty_error *error) {
     TY_TRY(ty_tensor_clear_result(out_tensor, error));
-    if (loan == NULL || loan->struct_size == 0) {
-        return ty_fail(error, TY_INVALID_ARGUMENT, "the loan is NULL, or has no struct_size");
-    }
     ty_loan known;
-    ty_struct_copy(&known, sizeof known, loan);
+    TY_TRY(ty_record_take("ty_loan", &known, sizeof known, loan, error));
+    TY_TRY(ty_record_known("ty_loan", known.flags & ~(uint32_t)TY_LOAN_READ_ONLY, error));
     ty_error failure = {0};
     ty_status status = borrow(context, dtype, rank, shape, &known, out_tensor, &failure);
     if (status != TY_OK) {

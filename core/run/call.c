@@ -1,4 +1,5 @@
 /* Calls: checking one, finding or making its plan, and running it. */
+#include "base/record.h"
 #include "run/session.h"
 
 /* Cheap enough for every run. The rest is checked only when a call is first seen. */
@@ -6,6 +7,10 @@ static ty_status begin_call(ty_session *session, const ty_call *call, ty_error *
     if (session == NULL || call == NULL || call->struct_size < sizeof *call) {
         return ty_fail(error, TY_INVALID_ARGUMENT,
                        "a call needs a session, and a ty_call with its struct_size set");
+    }
+    if (call->reserved != 0 || call->struct_size > sizeof *call) {
+        TY_TRY(
+            ty_record_tail("ty_call", call, offsetof(ty_call, reserved), call->struct_size, error));
     }
     for (uint32_t i = 0; i < call->input_count; i++) {
         if (call->inputs == NULL || call->inputs[i] == NULL) {

@@ -1,4 +1,5 @@
 /* Tensors on devices: from the caller's sharding to a layout of buffers. */
+#include "base/record.h"
 #include "run/tensor.h"
 
 #include <inttypes.h>
@@ -108,6 +109,8 @@ static ty_status cut_shards(cutting *cut, const ty_context *context, const ty_sh
                        "a tensor on devices needs a context, and a sharding with its struct_size "
                        "and at least one device");
     }
+    TY_TRY(ty_record_tail("ty_sharding", sharding, offsetof(ty_sharding, reserved),
+                          sharding->struct_size, error));
     TY_TRY(ty_context_check_process(context, error));
     ty_core_device *device = NULL;
     if (sharding->shard_count == 1) {

@@ -66,6 +66,23 @@ static void bad_shapes_and_types_name_the_cause(void **state) {
     REFUSED(ty_weight(graph, "absent"), TY_NOT_FOUND, "no weight named 'absent'");
 }
 
+static void unknown_flags_are_refused(void **state) {
+    (void)state;
+    REFUSED(ty_scan(graph, TY_COMBINE_SUM, x, 1, 64), TY_UNSUPPORTED, "has no flag 0x40");
+    REFUSED(ty_arg_reduce(graph, TY_COMBINE_MAX, x, 1, TY_ALONG_EXCLUSIVE), TY_UNSUPPORTED,
+            "has no flag 0x2");
+    rig bench = rig_create();
+    float number = 0;
+    ty_weight_source source = {sizeof source, .flags = 64, .data = &number};
+    assert_int_equal(ty_model_add_weight(bench.model, "w", TY_F32, 0, NULL, &source, NULL),
+                     TY_UNSUPPORTED);
+    source.flags = 0;
+    assert_int_equal(ty_model_add_weight(bench.model, "w", TY_F32, 0, NULL, &source, NULL), TY_OK);
+    source.flags = TY_WEIGHT_COPY | 64;
+    assert_int_equal(ty_model_replace_weight(bench.model, "w", &source, NULL), TY_UNSUPPORTED);
+    rig_release(&bench);
+}
+
 static void limits_are_checked_without_overflow(void **state) {
     (void)state;
     const int64_t big = INT64_C(1) << 40;
@@ -168,6 +185,9 @@ static void calls_are_checked_against_ports(void **state) {
                                          .user = &forgetful};
     rig bench = rig_create();
     ty_error error;
+    ports[0].flags = 64;
+    assert_int_equal(ty_model_add_function(bench.model, &definition, NULL), TY_UNSUPPORTED);
+    ports[0].flags = 0;
     assert_int_equal(ty_model_add_function(bench.model, &definition, NULL), TY_OK);
     ty_port port = {.struct_size = sizeof port};
     assert_int_equal(ty_model_input(bench.model, 0, 1, &port, NULL), TY_OK);
@@ -195,6 +215,7 @@ int test_builder(void) {
         cmocka_unit_test(mistakes_stick_and_name_their_label),
         cmocka_unit_test(foreign_values_are_refused),
         cmocka_unit_test(bad_shapes_and_types_name_the_cause),
+        cmocka_unit_test(unknown_flags_are_refused),
         cmocka_unit_test(limits_are_checked_without_overflow),
         cmocka_unit_test(run_time_extents_are_kept_whole),
         cmocka_unit_test(no_graph_reads_as_out_of_memory),

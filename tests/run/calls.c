@@ -95,6 +95,39 @@ static void bad_calls_say_what_is_wrong(void **state) {
     fixture_close(&test);
 }
 
+static void what_only_a_later_release_could_mean_is_refused(void **state) {
+    (void)state;
+    fixture test;
+    fixture_open(&test, 6, 16, "core.devices=sim sim:a.kind=discrete");
+    ty_error error;
+    ty_tensor *input = chain_input(&test.net, 4, 1);
+    ty_tensor *output = NULL;
+    struct {
+        ty_call call;
+        uint64_t later;
+    } longer = {call_of(&input, &output), 1};
+    longer.call.struct_size = sizeof longer;
+    assert_fails(ty_session_call(test.session, &longer.call, &error), TY_UNSUPPORTED, "ty_call");
+    longer.later = 0;
+    longer.call.reserved = 1;
+    assert_fails(ty_session_call(test.session, &longer.call, &error), TY_UNSUPPORTED, "ty_call");
+    longer.call.reserved = 0;
+    assert_ok(ty_session_call(test.session, &longer.call, &error));
+    assert_true(chain_error(&test.net, output, 1, 1) < 1e-4);
+    ty_tensor_release(output);
+    ty_tensor_release(input);
+
+    float number = 0;
+    ty_loan loan = {sizeof loan, .flags = 64, .data = &number};
+    assert_fails(ty_tensor_borrow_from(NULL, TY_F32, 0, NULL, &loan, &input, &error),
+                 TY_UNSUPPORTED, "ty_loan");
+    ty_sharding sharding = {sizeof sharding, 1, (const char *[]){"sim:a"}, .reserved = 1};
+    assert_fails(
+        ty_tensor_create_sharded(test.bench.context, TY_F32, 0, NULL, &sharding, &input, &error),
+        TY_UNSUPPORTED, "ty_sharding");
+    fixture_close(&test);
+}
+
 static void the_plan_cache_is_bounded_and_drops_the_oldest(void **state) {
     (void)state;
     fixture test;
@@ -324,6 +357,7 @@ int main(void) {
         cmocka_unit_test(results_are_right_on_every_kind_of_device),
         cmocka_unit_test(a_prepared_plan_uses_the_buffers_of_each_call),
         cmocka_unit_test(bad_calls_say_what_is_wrong),
+        cmocka_unit_test(what_only_a_later_release_could_mean_is_refused),
         cmocka_unit_test(the_plan_cache_is_bounded_and_drops_the_oldest),
         cmocka_unit_test(plans_are_cached_by_contents_that_decide_a_shape),
         cmocka_unit_test(a_shape_can_be_decided_by_what_a_pending_run_writes),
