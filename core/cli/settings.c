@@ -35,11 +35,14 @@ static void write_line(const ty_setting_info *setting, bool with_help, ty_writer
         ty_writer_printf(text, "\n");
     }
     size_t start = text->length;
-    bool quoted = strpbrk(setting->value, ";#") != NULL && strchr(setting->value, '"') == NULL;
+    const char *quote = strpbrk(setting->value, ";#\"'") == NULL ? ""
+                        : strchr(setting->value, '"') == NULL    ? "\""
+                        : strchr(setting->value, '\'') == NULL   ? "'"
+                                                                 : "";
     ty_writer_plain(text, setting->key);
-    ty_writer_printf(text, " = %s", quoted ? "\"" : "");
+    ty_writer_printf(text, " = %s", quote);
     ty_writer_plain(text, setting->value);
-    ty_writer_printf(text, "%s", quoted ? "\"" : "");
+    ty_writer_printf(text, "%s", quote);
     size_t width = text->length - start;
     ty_writer_printf(text, "%*s ; ", width < ORIGIN_COLUMN ? (int)(ORIGIN_COLUMN - width) : 0, "");
     if (setting->file == NULL) {

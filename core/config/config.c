@@ -57,7 +57,10 @@ static ty_status check(ty_setting *setting, ty_error *error) {
         }
         return status;
     }
-    if (setting->key[0] != '\0' && setting->kind < TY_SECTION_PLUGIN) {
+    /* A plugin checks its own keys, but a UUID belongs to no one plugin. */
+    ty_word subject = ty_word_of(setting->subject);
+    if (setting->key[0] != '\0' &&
+        (setting->kind < TY_SECTION_PLUGIN || ty_word_skip(&subject, "uuid:"))) {
         ty_nearest nearest = {.word = ty_word_of(setting->key)};
         return ty_core_key_unknown(setting->kind, setting->section, &nearest, error);
     }

@@ -64,7 +64,7 @@ static ty_status load_modules(ty_context *context, bool survey, const char *comm
     for (uint32_t i = 0; i < context->module_count; i++) {
         ty_module *module = &context->modules[i];
         if (module->state == 0) {
-            TY_TRY(ty_module_load(module, error));
+            TY_TRY(ty_module_load(module, survey, error));
         }
         if (module->state == TY_PLUGIN_BROKEN && !survey) {
             ty_context_log(context, TY_LOG_WARNING, "plugin %s is skipped: %s", module->name,

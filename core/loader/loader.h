@@ -98,8 +98,11 @@ ty_status ty_module_settle(ty_module *module, ty_plugin_state state, const char 
 /* ---- module.c ---- */
 
 /* Loads the library, checks its settings and finds its devices. A plugin that cannot be used is
-   settled with the reason; only a bad setting, or running out of memory, is a failure. */
-ty_status ty_module_load(ty_module *module, ty_error *error);
+   settled with the reason; only a bad setting, or running out of memory, is a failure. A survey
+   goes on if the memory was the plugin's. */
+ty_status ty_module_load(ty_module *module, bool survey, ty_error *error);
+/* Copies an extension's table; zeros if there is none. */
+void ty_module_extension(const ty_module *module, const char *name, void *out_table, size_t size);
 void ty_module_unload(ty_module *module);
 
 /* ---- host.c ---- */

@@ -5,6 +5,7 @@
 #include "loader/loader.h"
 
 #include <stdlib.h>
+#include <tensoryard/host_kit.h>
 #include <unistd.h>
 
 ty_status ty_module_settle(ty_module *module, ty_plugin_state state, const char *reason,
@@ -52,11 +53,8 @@ static ty_status take_item(void *user, const ty_ini_item *item, ty_error *error)
     }
     if (strcmp(item->key, "name") == 0) {
         ty_lower_case(text);
-        if (text[strspn(text, "abcdefghijklmnopqrstuvwxyz0123456789_-")] != '\0' ||
-            strcmp(text, "auto") == 0 || strcmp(text, "uuid") == 0 || strcmp(text, "host") == 0) {
-            return ty_fail(error, TY_INVALID_FILE,
-                           "a plugin's name has only letters, digits, _ and -, and is not auto, "
-                           "host or uuid");
+        if (text[0] != '\0') {
+            TY_TRY(ty_plugin_name_check(text, error));
         }
         module->name = text;
     } else if (strcmp(item->key, "library") == 0) {

@@ -6,9 +6,10 @@
 #include <fcntl.h>
 #include <link.h>
 #include <sys/stat.h>
+#include <tensoryard/host_kit.h>
 #include <unistd.h>
 
-enum { LOWEST_ABI_VERSION = 1, MOST_OPTIONS = 4096, MOST_DEVICES = 4096 };
+enum { LOWEST_ABI_VERSION = 1, MOST_DEVICES = 4096 };
 
 /* The size that an ELF file of our own class says it has; 0 for any other file. */
 static uint64_t declared_size(int file) {
@@ -49,45 +50,8 @@ static ty_status check_whole(const char *path, ty_error *error) {
     return status;
 }
 
-static ty_status check_functions(const ty_backend *backend, ty_error *error) {
-#define FUNCTION(table, name)                                                                      \
-    { #name, backend->table.name != NULL }
-    const struct {
-        const char *name;
-        bool present;
-    } functions[] = {
-        FUNCTION(api, create),
-        FUNCTION(api, destroy),
-        FUNCTION(api, describe),
-        FUNCTION(api, supports),
-        FUNCTION(api, open),
-        FUNCTION(device_api, close),
-        FUNCTION(device_api, allocate),
-        FUNCTION(device_api, release),
-        FUNCTION(device_api, prepare),
-        FUNCTION(device_api, executable_release),
-        FUNCTION(device_api, stream_create),
-        FUNCTION(device_api, stream_release),
-        FUNCTION(device_api, submit),
-        FUNCTION(device_api, copy),
-        FUNCTION(device_api, stream_wait),
-        FUNCTION(device_api, stream_sync),
-    };
-    for (size_t i = 0; i < TY_COUNT(functions); i++) {
-        if (!functions[i].present) {
-            return ty_fail(error, TY_INVALID_FILE, "its table lacks the required function %s",
-                           functions[i].name);
-        }
-    }
-    return TY_OK;
-}
-
 static ty_status take_options(ty_module *module, ty_error *error) {
     const ty_plugin_api *api = &module->backend.api;
-    if (api->option_count > MOST_OPTIONS ||
-        (api->option_count > 0 && (api->options == NULL || api->option_stride == 0))) {
-        return ty_fail(error, TY_INVALID_FILE, "its table of options is malformed");
-    }
     ty_option *options =
         ty_arena_allocate(&module->context->config.arena, api->option_count, sizeof *options);
     if (options == NULL) {
@@ -96,9 +60,6 @@ static ty_status take_options(ty_module *module, ty_error *error) {
     for (uint32_t i = 0; i < api->option_count; i++) {
         ty_struct_copy(&options[i], sizeof *options,
                        (const char *)api->options + (size_t)i * api->option_stride);
-        if (options[i].key == NULL) {
-            return ty_fail(error, TY_INVALID_FILE, "its option %u has no key", i);
-        }
         if (options[i].default_value == NULL) {
             options[i].default_value = "";
         }
@@ -133,33 +94,35 @@ static ty_status open_library(ty_module *module, ty_error *error) {
     }
     ty_backend *backend = &module->backend;
     backend->name = module->name;
-    ty_struct_copy(&backend->api, sizeof backend->api, api);
-    if (backend->api.device_api != NULL) {
-        ty_struct_copy(&backend->device_api, sizeof backend->device_api, backend->api.device_api);
-    }
-    TY_TRY(check_functions(backend, error));
+    TY_TRY(ty_plugin_tables_take(api, &backend->api, &backend->device_api, error));
     return take_options(module, error);
 }
 
-static void take_extension(const ty_backend *backend, const char *name, void *table,
-                           uint32_t size) {
+void ty_module_extension(const ty_module *module, const char *name, void *out_table, size_t size) {
+    const ty_backend *backend = &module->backend;
     const void *offered =
         backend->api.extension == NULL ? NULL : backend->api.extension(backend->plugin, name, 1);
-    if (offered != NULL) {
-        ty_struct_copy(table, size, offered);
+    ty_error problem;
+    if (ty_struct_take(out_table, size, offered, UINT32_MAX, 0, name, &problem) != TY_OK &&
+        offered != NULL) {
+        ty_context_log(module->context, TY_LOG_WARNING, "plugin %s: an extension is skipped: %s",
+                       module->name, problem.message);
     }
 }
 
 /* An extension that lacks one of its functions counts as absent. */
-static void take_extensions(ty_backend *backend) {
-    take_extension(backend, TY_EXTENSION_PACKING, &backend->packing, sizeof backend->packing);
-    take_extension(backend, TY_EXTENSION_PEER, &backend->peer, sizeof backend->peer);
-    take_extension(backend, TY_EXTENSION_EXCHANGE, &backend->exchange, sizeof backend->exchange);
-    take_extension(backend, TY_EXTENSION_INTEROP, &backend->interop, sizeof backend->interop);
-    take_extension(backend, TY_EXTENSION_PINNING, &backend->pinning, sizeof backend->pinning);
-    take_extension(backend, TY_EXTENSION_TIMESTAMPS, &backend->timestamps,
-                   sizeof backend->timestamps);
-    take_extension(backend, TY_EXTENSION_COUNTERS, &backend->counters, sizeof backend->counters);
+static void take_extensions(ty_module *module) {
+    ty_backend *backend = &module->backend;
+    ty_module_extension(module, TY_EXTENSION_PACKING, &backend->packing, sizeof backend->packing);
+    ty_module_extension(module, TY_EXTENSION_PEER, &backend->peer, sizeof backend->peer);
+    ty_module_extension(module, TY_EXTENSION_EXCHANGE, &backend->exchange,
+                        sizeof backend->exchange);
+    ty_module_extension(module, TY_EXTENSION_INTEROP, &backend->interop, sizeof backend->interop);
+    ty_module_extension(module, TY_EXTENSION_PINNING, &backend->pinning, sizeof backend->pinning);
+    ty_module_extension(module, TY_EXTENSION_TIMESTAMPS, &backend->timestamps,
+                        sizeof backend->timestamps);
+    ty_module_extension(module, TY_EXTENSION_COUNTERS, &backend->counters,
+                        sizeof backend->counters);
     if (backend->packing.pack == NULL) {
         backend->packing = (ty_packing_extension){0};
     }
@@ -185,13 +148,13 @@ static void take_extensions(ty_backend *backend) {
     }
 }
 
-static ty_status create_plugin(ty_module *module, ty_error *error) {
+static ty_status create_plugin(ty_module *module, bool survey, ty_error *error) {
     ty_backend *backend = &module->backend;
     ty_error problem = {.message = "it failed, and gave no reason"};
     uint32_t count = 0;
     ty_status status = backend->api.create(&module->host, &backend->plugin, &count, &problem);
     problem.message[sizeof problem.message - 1] = '\0';
-    if (status == TY_INVALID_ARGUMENT || status == TY_OUT_OF_MEMORY) {
+    if (status == TY_INVALID_ARGUMENT || (status == TY_OUT_OF_MEMORY && !survey)) {
         return ty_fail(error, status, "plugin %s: %s", module->name, problem.message);
     }
     if (status != TY_OK) {
@@ -206,11 +169,11 @@ static ty_status create_plugin(ty_module *module, ty_error *error) {
     }
     module->state = TY_PLUGIN_LOADED;
     module->device_count = count;
-    take_extensions(backend);
+    take_extensions(module);
     return TY_OK;
 }
 
-ty_status ty_module_load(ty_module *module, ty_error *error) {
+ty_status ty_module_load(ty_module *module, bool survey, ty_error *error) {
     ty_error problem;
     ty_status status = open_library(module, &problem);
     if (status == TY_OUT_OF_MEMORY) {
@@ -224,7 +187,7 @@ ty_status ty_module_load(ty_module *module, ty_error *error) {
         module->state = TY_PLUGIN_NO_DEVICE;
         return TY_OK;
     }
-    return create_plugin(module, error);
+    return create_plugin(module, survey, error);
 }
 
 void ty_module_unload(ty_module *module) {

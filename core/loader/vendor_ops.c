@@ -2,23 +2,21 @@
 #include "graph/store.h"
 #include "loader/loader.h"
 
+#include <tensoryard/host_kit.h>
 #include <tensoryard/vendor.h>
 
 static ty_status gather_from(ty_context *context, const ty_module *module, ty_error *error) {
-    const ty_backend *backend = &module->backend;
-    const void *offered = module->state == TY_PLUGIN_LOADED && backend->api.extension != NULL
-                              ? backend->api.extension(backend->plugin, TY_EXTENSION_VENDOR_OPS, 1)
-                              : NULL;
-    ty_vendor_ops_extension table = {0};
-    if (offered != NULL) {
-        ty_struct_copy(&table, sizeof table, offered);
+    if (module->state != TY_PLUGIN_LOADED) {
+        return TY_OK;
     }
+    ty_vendor_ops_extension table;
+    ty_module_extension(module, TY_EXTENSION_VENDOR_OPS, &table, sizeof table);
     for (uint32_t i = 0; table.ops != NULL && i < table.op_count; i++) {
         ty_listed_op listed = {.plugin = module->name};
-        ty_struct_copy(&listed.op, sizeof listed.op,
-                       (const char *)table.ops + (size_t)i * table.op_stride);
         ty_error problem;
-        if (ty_vendor_op_check(&listed.op, module->name, &problem) != TY_OK) {
+        if (ty_struct_take(&listed.op, sizeof listed.op, table.ops, table.op_stride, i,
+                           "ty_vendor_op", &problem) != TY_OK ||
+            ty_vendor_op_check(&listed.op, module->name, &problem) != TY_OK) {
             ty_context_log(context, TY_LOG_WARNING, "plugin %s: an op is skipped: %s", module->name,
                            problem.message);
             continue;

@@ -79,6 +79,7 @@ typedef struct subject {
     ty_packing_extension packing;
     ty_device *device;
     ty_stream *stream;
+    uint64_t tickets; /* that `stream` has given out */
     bool opened;
     bool spoiled; /* a call failed or is still pending, so a new process should go on */
 } subject;

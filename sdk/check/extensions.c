@@ -137,8 +137,9 @@ bool check_vendor_ops(subject *tested, finding *found) {
     for (uint32_t i = 0; i < table.op_count; i++) {
         ty_vendor_op op;
         ty_error error;
-        ty_struct_copy(&op, sizeof op, (const char *)table.ops + (size_t)i * table.op_stride);
-        if (ty_vendor_op_check(&op, tested->hosted->api.name, &error) != TY_OK) {
+        if (ty_struct_take(&op, sizeof op, table.ops, table.op_stride, i, "ty_vendor_op", &error) !=
+                TY_OK ||
+            ty_vendor_op_check(&op, tested->hosted->api.name, &error) != TY_OK) {
             return finding_fail(found, REQUIRE_EXTENSIONS, "its op number %u: %s", i,
                                 error.message);
         }

@@ -5,21 +5,36 @@
 #include <math.h>
 #include <pthread.h>
 #include <string.h>
+#include <tensoryard/exchange.h>
+#include <tensoryard/interop.h>
+#include <tensoryard/vendor_ops.h>
 
 static bool check_option(const ty_plugin_api *api, uint32_t index, finding *found) {
     ty_option option;
     ty_struct_copy(&option, sizeof option,
                    (const char *)api->options + (size_t)index * api->option_stride);
-    if (option.key == NULL || option.help == NULL || option.type < TY_OPTION_BOOL ||
-        option.type > TY_OPTION_PATH ||
+    if (option.help == NULL || option.type < TY_OPTION_BOOL || option.type > TY_OPTION_PATH ||
         (option.type == TY_OPTION_CHOICE && option.choices == NULL)) {
-        return finding_fail(found, REQUIRE_ENTRY, "option %u lacks a key, help, a type or choices",
-                            index);
+        return finding_fail(found, REQUIRE_ENTRY, "option %u lacks help, a type or choices", index);
     }
     ty_option_value value;
     ty_error error;
     return ty_option_parse(&option, option.default_value, &value, &error) == TY_OK ||
            finding_fail(found, REQUIRE_ENTRY, "a default is invalid: %s", error.message);
+}
+
+static bool check_extension_sizes(const ty_hosted *hosted, finding *found) {
+    static const char *const names[] = {TY_EXTENSION_PACKING,  TY_EXTENSION_PEER,
+                                        TY_EXTENSION_PINNING,  TY_EXTENSION_TIMESTAMPS,
+                                        TY_EXTENSION_COUNTERS, TY_EXTENSION_EXCHANGE,
+                                        TY_EXTENSION_INTEROP,  TY_EXTENSION_VENDOR_OPS};
+    for (size_t i = 0; hosted->api.extension != NULL && i < TY_COUNT(names); i++) {
+        const uint32_t *size = hosted->api.extension(hosted->plugin, names[i], 1);
+        if (size != NULL && *size == 0) {
+            return finding_fail(found, REQUIRE_ENTRY, "its %s has no struct_size", names[i]);
+        }
+    }
+    return true;
 }
 
 static bool check_entry(subject *tested, finding *found) {
@@ -30,20 +45,11 @@ static bool check_entry(subject *tested, finding *found) {
         return finding_fail(found, REQUIRE_ENTRY,
                             "ty_plugin_entry must give its best table for any range of versions");
     }
-    if (hosted->api.version == NULL || hosted->api.name[0] == '\0') {
-        return finding_fail(found, REQUIRE_ENTRY, "the plugin has no name or no version");
+    if (hosted->api.version == NULL) {
+        return finding_fail(found, REQUIRE_ENTRY, "the plugin has no version");
     }
-    const char *name = hosted->api.name;
-    if (name[strspn(name, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-")] !=
-        '\0') {
-        return finding_fail(
-            found, REQUIRE_ENTRY,
-            "its name must be its manifest's, which has only letters, digits, _ and -, "
-            "and not \"%.100s\"",
-            name);
-    }
-    if (hosted->api.option_count > 0 && hosted->api.option_stride < sizeof(ty_option)) {
-        return finding_fail(found, REQUIRE_ENTRY, "option_stride is %u", hosted->api.option_stride);
+    if (!check_extension_sizes(hosted, found)) {
+        return false;
     }
     for (uint32_t i = 0; i < hosted->api.option_count; i++) {
         if (!check_option(&hosted->api, i, found)) {

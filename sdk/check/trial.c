@@ -14,6 +14,17 @@ static bool stream_call(stage *staged, const char *call, ty_status status) {
     return finding_call(staged->found, REQUIRE_ACCEPTING, call, status, &staged->error);
 }
 
+static bool is_next_ticket(stage *staged, const char *call, uint64_t ticket) {
+    subject *tested = staged->tested;
+    if (ticket == ++tested->tickets) {
+        return true;
+    }
+    tested->spoiled = true;
+    return finding_fail(staged->found, REQUIRE_STREAMS,
+                        "%s gave ticket %" PRIu64 ", and its stream's next is %" PRIu64, call,
+                        ticket, tested->tickets);
+}
+
 static bool transfer(stage *staged, uint32_t index, uint32_t direction, uint64_t *ticket) {
     const stage_buffer *buffer = &staged->buffers[index];
     ty_copy copy = {
@@ -25,7 +36,8 @@ static bool transfer(stage *staged, uint32_t index, uint32_t direction, uint64_t
     };
     const subject *tested = staged->tested;
     return stream_call(staged, "copy",
-                       tested->api->copy(tested->stream, &copy, ticket, &staged->error));
+                       tested->api->copy(tested->stream, &copy, ticket, &staged->error)) &&
+           is_next_ticket(staged, "copy", *ticket);
 }
 
 static ty_status await(stage *staged, uint64_t ticket) {
@@ -140,6 +152,7 @@ static bool judge(stage *staged, uint32_t run) {
 static bool replace_stream(stage *staged) {
     subject *tested = staged->tested;
     tested->api->stream_release(tested->device, tested->stream);
+    tested->tickets = 0;
     return stream_call(staged, "stream_create",
                        tested->api->stream_create(tested->device, &tested->stream, &staged->error));
 }
@@ -190,6 +203,9 @@ static bool run_once(stage *staged, uint32_t run) {
     }
     ty_status status = submit(staged, run, &ticket);
     bool submitted = status == TY_OK;
+    if (submitted && !is_next_ticket(staged, "submit", ticket)) {
+        return false;
+    }
     if (submitted) {
         status = await(staged, ticket);
     } else if (staged->tried->may_fail) {
@@ -216,9 +232,13 @@ static bool run_pipelined(stage *staged) {
     /* The larger extent goes first: a run that wrongly took the next one's scalars could otherwise
        hide that between its extent and its bound. */
     uint32_t first = staged->tried->scalars[1][0] > staged->tried->scalars[0][0];
-    return stream_call(staged, "submit", submit(staged, first, &ticket)) &&
-           stream_call(staged, "submit", submit(staged, 1 - first, &ticket)) && judge(staged, 0) &&
-           judge(staged, 1);
+    for (uint32_t turn = 0; turn < 2; turn++) {
+        if (!stream_call(staged, "submit", submit(staged, first ^ turn, &ticket)) ||
+            !is_next_ticket(staged, "submit", ticket)) {
+            return false;
+        }
+    }
+    return judge(staged, 0) && judge(staged, 1);
 }
 
 static bool perform(stage *staged, trial_style style, uint32_t *out_run) {

@@ -72,6 +72,7 @@ static bool open_device(subject *tested, finding *found) {
     }
     tested->spoiled = !tested->opened;
     if (tested->opened && tested->stream == NULL) {
+        tested->tickets = 0;
         ty_status status = tested->api->stream_create(tested->device, &tested->stream, &error);
         tested->spoiled = !finding_call(found, REQUIRE_STREAMS, "stream_create", status, &error);
     }

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <tensoryard/host_kit.h>
+#include <unistd.h>
 
 typedef struct setting {
     char device[64]; /* "" for the plugin and all its devices */
@@ -22,7 +23,7 @@ static bool find_option(const ty_plugin_api *api, const char *key, ty_option *ou
     for (uint32_t i = 0; i < api->option_count; i++) {
         ty_struct_copy(out_option, sizeof *out_option,
                        (const char *)api->options + (size_t)i * api->option_stride);
-        if (out_option->key != NULL && strcmp(out_option->key, key) == 0) {
+        if (strcmp(out_option->key, key) == 0) {
             return true;
         }
     }
@@ -107,51 +108,14 @@ static ty_status read_setting(const ty_plugin_api *api, const char *text, settin
     return ty_option_parse(&option, out_setting->value, &value, error);
 }
 
-static const char *missing_field(const ty_hosted *hosted) {
-    const ty_plugin_api *api = &hosted->api;
-    const ty_device_api *device = &hosted->device_api;
-#define FIELD(table, field)                                                                        \
-    { #field, (table)->field != NULL }
-    const struct {
-        const char *name;
-        bool present;
-    } fields[] = {
-        FIELD(api, name),
-        FIELD(api, create),
-        FIELD(api, destroy),
-        FIELD(api, describe),
-        FIELD(api, supports),
-        FIELD(api, open),
-        FIELD(api, device_api),
-        {"device_api->struct_size", device->struct_size != 0},
-        FIELD(device, close),
-        FIELD(device, allocate),
-        FIELD(device, release),
-        FIELD(device, prepare),
-        FIELD(device, executable_release),
-        FIELD(device, stream_create),
-        FIELD(device, stream_release),
-        FIELD(device, submit),
-        FIELD(device, copy),
-        FIELD(device, stream_wait),
-        FIELD(device, stream_sync),
-    };
-#undef FIELD
-    for (size_t i = 0; i < TY_COUNT(fields); i++) {
-        if (!fields[i].present) {
-            return fields[i].name;
-        }
-    }
-    return NULL;
-}
-
 static ty_status open_library(const char *path, ty_hosted *hosted, ty_error *error) {
     /* A bare file name would be looked for on the library path. */
     char file[4096];
     (void)snprintf(file, sizeof file, "%s%s", strchr(path, '/') != NULL ? "" : "./", path);
     void *library = dlopen(file, RTLD_NOW | RTLD_LOCAL);
     if (library == NULL) {
-        return ty_fail(error, TY_IO_ERROR, "%s", dlerror());
+        return ty_fail(error, access(file, R_OK) == 0 ? TY_INVALID_FILE : TY_IO_ERROR, "%s",
+                       dlerror());
     }
     void *symbol = dlsym(library, "ty_plugin_entry");
     if (symbol == NULL) {
@@ -159,22 +123,12 @@ static ty_status open_library(const char *path, ty_hosted *hosted, ty_error *err
     }
     memcpy((void *)&hosted->entry, (const void *)&symbol, sizeof symbol);
     const ty_plugin_api *api = hosted->entry(1, TY_ABI_VERSION);
-    if (api == NULL || api->struct_size == 0) {
-        return ty_fail(error, TY_INVALID_FILE, "%s gives no table, or one with no size", path);
-    }
-    ty_struct_copy(&hosted->api, sizeof hosted->api, api);
-    if (hosted->api.abi_version < 1 || hosted->api.abi_version > TY_ABI_VERSION) {
+    if (api != NULL && (api->abi_version < 1 || api->abi_version > TY_ABI_VERSION)) {
         return ty_fail(error, TY_INVALID_FILE, "%s wants ABI version %u; this host has 1 to %d",
-                       path, hosted->api.abi_version, TY_ABI_VERSION);
+                       path, api->abi_version, TY_ABI_VERSION);
     }
-    if (hosted->api.device_api != NULL && hosted->api.device_api->struct_size != 0) {
-        ty_struct_copy(&hosted->device_api, sizeof hosted->device_api, hosted->api.device_api);
-    }
-    const char *missing = missing_field(hosted);
-    if (missing != NULL) {
-        return ty_fail(error, TY_INVALID_FILE, "%s lacks the required `%s`", path, missing);
-    }
-    return TY_OK;
+    TY_TRY(ty_plugin_tables_take(api, &hosted->api, &hosted->device_api, error));
+    return ty_plugin_name_check(hosted->api.name, error);
 }
 
 static ty_status start(hosted_state *state, ty_error *error) {
@@ -225,10 +179,5 @@ void ty_hosted_unload(ty_hosted *hosted) {
 bool ty_hosted_extension(const ty_hosted *hosted, const char *name, void *out_table, size_t size) {
     const void *table =
         hosted->api.extension != NULL ? hosted->api.extension(hosted->plugin, name, 1) : NULL;
-    if (table == NULL) {
-        memset(out_table, 0, size);
-        return false;
-    }
-    ty_struct_copy(out_table, size, table);
-    return true;
+    return ty_struct_take(out_table, size, table, UINT32_MAX, 0, name, NULL) == TY_OK;
 }

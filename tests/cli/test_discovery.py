@@ -89,6 +89,7 @@ def test_broken_plugins_are_skipped_with_their_reasons(machine, probe):
     machine.add("longer", "", library="libmock-longer.so")
     machine.add("newer", "", library="libmock-newer.so")
     machine.add("partial", "", library="libmock-partial.so")
+    machine.add("unsized", "", library="libmock-unsized.so")
     machine.add("entryless", "", library="libmock-driver.so")
     machine.add("gone", "").unlink()
     os.truncate(machine.add("cut", ""), 5000)
@@ -101,12 +102,33 @@ def test_broken_plugins_are_skipped_with_their_reasons(machine, probe):
     for name, reason in {
         "newer": "ABI version 99",
         "partial": "required function open",
+        "unsized": "ty_plugin_api has no struct_size",
         "entryless": "no ty_plugin_entry",
         "gone": "No such file",
         "cut": "truncated",
         "garbled.ini": "garbled.ini:1",
     }.items():
         assert not found[name]["loaded"] and reason in found[name]["reason"]
+
+
+def test_doctor_goes_on_after_a_driver_that_is_out_of_memory(machine):
+    machine.add("acme", "")
+    machine.set("[plugin.acme]\nfault = full")
+    found = plugins()
+    assert found["cpu"]["loaded"] and "out of memory" in found["acme"]["reason"]
+
+
+def test_a_section_for_a_uuid_takes_only_the_keys_of_every_device(machine):
+    machine.add("acme", "serial = 171")
+    assert devices(*settings("device.uuid:ab.memory=1GiB"))["acme:0"]["memory"] == 1 << 30
+    assert 'nearest is "memory"' in refusal("devices", *settings("device.uuid:ab.memroy=1GiB"))
+
+
+def test_config_prints_a_value_with_quotes_so_that_it_reads_back(machine):
+    machine.add("acme", "")
+    value = '/a ; "b" #c'
+    machine.set(tensoryard("config", *settings(f"device.acme:0.file={value}")).stdout)
+    assert [x["value"] for x in answer("config")["settings"] if x["key"] == "file"] == [value]
 
 
 def test_doctor_names_a_driver_that_is_missing_32_bit_or_old(machine):

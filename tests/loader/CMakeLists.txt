@@ -17,6 +17,7 @@ add_mock(mock)
 add_mock(mock-newer MOCK_ABI_VERSION=99)
 add_mock(mock-shorter "MOCK_TABLE_SIZE=offsetof(ty_plugin_api,extension)")
 add_mock(mock-longer "MOCK_TABLE_SIZE=(sizeof(ty_plugin_api)+64)")
+add_mock(mock-unsized MOCK_TABLE_SIZE=0)
 add_mock(mock-partial "MOCK_TABLE_SIZE=offsetof(ty_plugin_api,open)")
 
 tensoryard_add_suite(loader SOURCES loader.c LIBRARIES tensoryard-core)

@@ -13,7 +13,7 @@
 #define MOCK_TABLE_SIZE sizeof(ty_plugin_api)
 #endif
 
-enum { FAULT_NONE, FAULT_CRASH, FAULT_HANG, FAULT_EXIT, FAULT_ABSENT };
+enum { FAULT_NONE, FAULT_CRASH, FAULT_HANG, FAULT_EXIT, FAULT_ABSENT, FAULT_FULL };
 
 /* From the driver library that the plugin is linked to. */
 const char *mock_driver_name(void);
@@ -30,6 +30,8 @@ static ty_status create(const ty_host *host, ty_plugin **out_plugin, uint32_t *o
         exit(0);
     } else if (fault == FAULT_ABSENT) {
         return ty_fail(error, TY_NOT_FOUND, "no driver; install mock-driver");
+    } else if (fault == FAULT_FULL) {
+        return ty_fail(error, TY_OUT_OF_MEMORY, "the driver is out of memory");
     }
     *out_plugin = (ty_plugin *)host;
     *out_device_count = 0;
@@ -102,7 +104,7 @@ static const ty_device_api device_api = {
     { .struct_size = sizeof(ty_option), .key = (name), .type = TY_OPTION_##kind, __VA_ARGS__ }
 
 static const ty_option options[] = {
-    OPTION("fault", CHOICE, .choices = "none|crash|hang|exit|absent"),
+    OPTION("fault", CHOICE, .choices = "none|crash|hang|exit|absent|full"),
     OPTION("kind", CHOICE, .per_device = 1,
            .choices = "discrete|integrated|accelerator|cpu|software"),
     OPTION("serial", INTEGER, .per_device = 1, .maximum = 255),

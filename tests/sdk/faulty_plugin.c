@@ -256,7 +256,8 @@ static ty_status submit(ty_stream *stream, ty_executable *executable,
            slot_bytes);
     memcpy(stream->scalars, has("stale_scalars") ? executable->first_scalars : submission->scalars,
            scalar_bytes);
-    *out_ticket = ++stream->ticket;
+    stream->ticket++;
+    *out_ticket = has("repeats_ticket") ? 1 : stream->ticket;
     return TY_OK;
 }
 
@@ -313,8 +314,11 @@ static const void *extension(ty_plugin *plugin, const char *name, uint32_t versi
         .let_go = ty_host_memory_release, .address = address_of};
     static const ty_vendor_op op = {sizeof op, .name = "faulty.Shapeless", .output_count = 1};
     static const ty_vendor_ops_extension ops = {sizeof ops, 1, sizeof op, 0, &op};
+    static const ty_counters_extension unsized = {.read = read_counters};
     const ty_offered_extension offered[] = {
-        {TY_EXTENSION_COUNTERS, has("idle_counters") ? &counters : NULL},
+        {TY_EXTENSION_COUNTERS, has("idle_counters")       ? &counters
+                                : has("unsized_extension") ? &unsized
+                                                           : NULL},
         {TY_EXTENSION_INTEROP, has("borrows_a_copy") ? &interop : NULL},
         {TY_EXTENSION_VENDOR_OPS, has("op_without_rules") ? &ops : NULL}};
     return ty_find_extension(offered, TY_COUNT(offered), name, version);
@@ -352,7 +356,10 @@ const ty_plugin_api *ty_plugin_entry(uint32_t lowest_version, uint32_t highest_v
         .extension = extension,
     };
     device_api.struct_size = has("unsized_table") ? 0 : sizeof device_api;
-    api.name = has("spaced_name") ? "Faulty NPU" : "faulty";
+    api.name = has("spaced_name") ? "Faulty NPU" : has("reserved_name") ? "auto" : "faulty";
+    api.option_stride = has("no_option_stride") ? 0 : sizeof option;
+    option.struct_size = has("unsized_option") ? 0 : sizeof option;
+    option.key = getenv("FAULTY_KEY") != NULL ? getenv("FAULTY_KEY") : "lanes";
     api.abi_version = has("newer_abi") ? 2 : 1;
     option.default_value = has("bad_default") ? "many" : "2";
     device_api.stream_wait = has("missing_function") ? NULL : stream_wait;

@@ -44,6 +44,10 @@ def test_a_node_rejected_by_prepare_is_unsupported():
         ("missing_function", "contract entry", 1),
         ("bad_default", "contract entry", 1),
         ("spaced_name", "contract entry", 1),
+        ("reserved_name", "contract entry", 1),
+        ("unsized_option", "contract entry", 1),
+        ("unsized_extension", "contract entry", 1),
+        ("no_option_stride", "contract entry", 1),
         ("handles", "contract host memory", 2),
         ("odd_alignment", "contract descriptions", 2),
         ("query_opens", "contract queries", 3),
@@ -63,6 +67,7 @@ def test_a_node_rejected_by_prepare_is_unsupported():
         ("prepare_writes", "matmul f32[33,65]", 9),
         ("copies_words", "contract copies", 10),
         ("counts_from_zero", "contract stream order", 11),
+        ("repeats_ticket", "matmul f32[33,65]", 11),
         ("reorders", "contract stream order", 11),
         ("never_waits", "contract stream waits", 11),
         ("hides_timeout", "contract stream order", 11),
@@ -114,10 +119,28 @@ def test_a_wrong_result_is_located_and_shrunk():
 
 @pytest.mark.parametrize(
     ("fault", "words"),
-    [("silent_create", "create failed"), ("unsized_table", "device_api->struct_size")],
+    [("silent_create", "create failed"), ("unsized_table", "ty_device_api has no struct_size")],
 )
 def test_a_plugin_that_does_not_load_is_told_why(fault, words):
     assert words in check(fault=fault).stdout
+
+
+def test_an_option_cannot_take_a_key_of_the_host(monkeypatch):
+    command = [PROGRAMS / "tensoryard", "config", "--json"]
+    settings = json.loads(subprocess.check_output(command))["settings"]
+    hosts = [each["key"] for each in settings if each["section"] == "device.cpu:0"]
+    assert "memory" in hosts
+    for key in [*hosts, "Memory", "core_later", "a.b", ""]:
+        monkeypatch.setenv("FAULTY_KEY", key)
+        assert f'its option "{key}" needs a key' in check("--only", "contract entry").stdout
+    monkeypatch.setenv("FAULTY_KEY", "memory_clock")
+    assert check("--only", "contract entry").returncode == 0
+
+
+def test_a_library_that_does_not_load_fails(tmp_path):
+    (tmp_path / "broken.so").write_text("no library")
+    result = check("--json", plugin=tmp_path / "broken.so")
+    assert (result.returncode, json.loads(result.stdout)["failed"]) == (1, 1)
 
 
 def test_a_plugin_with_no_device_is_skipped():

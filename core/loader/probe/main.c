@@ -18,7 +18,7 @@ static ty_status try_plugin(ty_module *module, char **settings) {
                               .file = settings[3][0] == '\0' ? NULL : settings[3]};
         TY_TRY(ty_config_add(&module->context->config, &setting, &error));
     }
-    TY_TRY(ty_module_load(module, &error));
+    TY_TRY(ty_module_load(module, false, &error));
     TY_TRY(ty_devices_list(module->context, &error));
     ty_module_unload(module);
     return TY_OK;

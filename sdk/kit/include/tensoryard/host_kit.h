@@ -32,12 +32,22 @@ typedef struct ty_hosted {
 
 /* Loads a plugin, checks the settings against its options, and creates it. TY_NOT_FOUND means that
    it has no driver or no device, TY_INVALID_ARGUMENT a bad setting, TY_IO_ERROR a file that cannot
-   be loaded, and TY_INVALID_FILE a library that is no valid plugin. */
+   be read, and TY_INVALID_FILE one that is no valid plugin. */
 ty_status ty_hosted_load(const ty_hosting *hosting, ty_hosted **out_hosted, ty_error *error);
 /* Takes NULL. The library stays mapped, since drivers leave threads and exit handlers behind. */
 void ty_hosted_unload(ty_hosted *hosted);
 /* Copies an extension's table, at version 1 or later; zeros and false if there is none. */
 bool ty_hosted_extension(const ty_hosted *hosted, const char *name, void *out_table, size_t size);
+
+/* These give TY_INVALID_FILE for what no host accepts from a plugin. */
+ty_status ty_plugin_name_check(const char *name, ty_error *error);
+/* Copies both tables, and checks their sizes, required functions and options' keys. */
+ty_status ty_plugin_tables_take(const ty_plugin_api *given, ty_plugin_api *out_api,
+                                ty_device_api *out_device_api, ty_error *error);
+/* As ty_struct_copy, for an element of a plugin's array; a lone struct has stride UINT32_MAX. It
+   must state its size, which a later host could not guess. A failure zeroes the target. */
+ty_status ty_struct_take(void *target, size_t target_size, const void *array, uint32_t stride,
+                         uint32_t index, const char *type, ty_error *error);
 
 /* Reads a value as the option's type, and checks its range. `out_value->text` is `text`. */
 ty_status ty_option_parse(const ty_option *option, const char *text, ty_option_value *out_value,

@@ -80,7 +80,8 @@ enum {
     TY_PORT_DECIDES_SHAPE = 1
 };
 
-/* An input or output. Extents that share a name must be equal. */
+/* An input or output. The inputs' extents that share a name must be equal. An output's shape is a
+   hint: the graph decides the real one, which a plan gives. */
 typedef struct ty_port {
     uint32_t struct_size;
     ty_dtype dtype;

@@ -305,7 +305,9 @@ enum {
     TY_OPTION_PATH = 8 /* `text`, resolved against the file that set it */
 };
 
-/* A key of [plugin.NAME] or, with `per_device`, of [device.NAME:ID]. */
+/* A key of [plugin.NAME] or, with `per_device`, of [device.NAME:ID]: letters, digits, _ and -. The
+   host's own are `enabled` in the first; memory, max_allocation, max_binding, preferred_chunk,
+   streams and precision in the second; and in later releases, only keys that start with core_. */
 typedef struct ty_option {
     uint32_t struct_size;
     ty_option_type type;
@@ -374,7 +376,7 @@ typedef struct ty_command {
 typedef struct ty_plugin_api {
     uint32_t struct_size;
     uint32_t abi_version;
-    const char *name;    /* as in its manifest */
+    const char *name;    /* as in its manifest, by which the host goes */
     const char *version; /* its own, for people */
     const ty_option *options;
     uint32_t option_count;
