@@ -3,14 +3,13 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <tensoryard/host_kit.h>
 
 static void take_extension(const served_device *device, const char *name, void *out_table,
                            size_t size) {
     const void *offered =
         device->api.extension != NULL ? device->api.extension(device->lent.plugin, name, 1) : NULL;
-    if (offered != NULL) {
-        ty_struct_copy(out_table, size, offered);
-    }
+    (void)ty_struct_take(out_table, size, offered, UINT32_MAX, 0, name, NULL);
 }
 
 void device_init(served_device *device, server *owner, const ty_lent_device *lent) {
