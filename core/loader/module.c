@@ -100,11 +100,9 @@ static ty_status open_library(ty_module *module, ty_error *error) {
 
 void ty_module_extension(const ty_module *module, const char *name, void *out_table, size_t size) {
     const ty_backend *backend = &module->backend;
-    const void *offered =
-        backend->api.extension == NULL ? NULL : backend->api.extension(backend->plugin, name, 1);
     ty_error problem;
-    if (ty_struct_take(out_table, size, offered, UINT32_MAX, 0, name, &problem) != TY_OK &&
-        offered != NULL) {
+    if (ty_extension_take(&backend->api, backend->plugin, name, out_table, size, &problem) ==
+        TY_INVALID_FILE) {
         ty_context_log(module->context, TY_LOG_WARNING, "plugin %s: an extension is skipped: %s",
                        module->name, problem.message);
     }

@@ -119,8 +119,7 @@ static ty_status list_section(ty_context *context, const scope *where, ty_error 
     }
     for (uint32_t i = 0; i < module->backend.api.option_count; i++) {
         const ty_option *option = &module->options[i];
-        if ((option->per_device != 0) == (where->device != NULL) &&
-            ty_core_key_find(where->kind, option->key) == NULL) {
+        if ((option->per_device != 0) == (where->device != NULL)) {
             TY_TRY(list_option(context, where, option, error));
         }
     }

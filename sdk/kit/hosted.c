@@ -177,7 +177,5 @@ void ty_hosted_unload(ty_hosted *hosted) {
 }
 
 bool ty_hosted_extension(const ty_hosted *hosted, const char *name, void *out_table, size_t size) {
-    const void *table =
-        hosted->api.extension != NULL ? hosted->api.extension(hosted->plugin, name, 1) : NULL;
-    return ty_struct_take(out_table, size, table, UINT32_MAX, 0, name, NULL) == TY_OK;
+    return ty_extension_take(&hosted->api, hosted->plugin, name, out_table, size, NULL) == TY_OK;
 }

@@ -46,6 +46,21 @@ ty_status ty_struct_take(void *target, size_t target_size, const void *array, ui
     return TY_OK;
 }
 
+static ty_status take_lone(void *target, size_t target_size, const void *source, const char *type,
+                           ty_error *error) {
+    return ty_struct_take(target, target_size, source, UINT32_MAX, 0, type, error);
+}
+
+ty_status ty_extension_take(const ty_plugin_api *api, ty_plugin *plugin, const char *name,
+                            void *out_table, size_t size, ty_error *error) {
+    const void *offered = api->extension != NULL ? api->extension(plugin, name, 1) : NULL;
+    if (offered == NULL) {
+        memset(out_table, 0, size);
+        return ty_fail(error, TY_NOT_FOUND, "it has no %s", name);
+    }
+    return take_lone(out_table, size, offered, name, error);
+}
+
 static ty_status check_functions(const ty_plugin_api *api, const ty_device_api *device,
                                  ty_error *error) {
 #define FUNCTION(table, name)                                                                      \
@@ -98,11 +113,11 @@ static ty_status check_option(const ty_plugin_api *api, uint32_t index, ty_error
 
 ty_status ty_plugin_tables_take(const ty_plugin_api *given, ty_plugin_api *out_api,
                                 ty_device_api *out_device_api, ty_error *error) {
-    TY_TRY(ty_struct_take(out_api, sizeof *out_api, given, UINT32_MAX, 0, "ty_plugin_api", error));
+    TY_TRY(take_lone(out_api, sizeof *out_api, given, "ty_plugin_api", error));
     *out_device_api = (ty_device_api){0};
     if (out_api->device_api != NULL) {
-        TY_TRY(ty_struct_take(out_device_api, sizeof *out_device_api, out_api->device_api,
-                              UINT32_MAX, 0, "ty_device_api", error));
+        TY_TRY(take_lone(out_device_api, sizeof *out_device_api, out_api->device_api,
+                         "ty_device_api", error));
     }
     TY_TRY(check_functions(out_api, out_device_api, error));
     if (out_api->option_count > MOST_OPTIONS) {

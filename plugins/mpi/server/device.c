@@ -7,9 +7,7 @@
 
 static void take_extension(const served_device *device, const char *name, void *out_table,
                            size_t size) {
-    const void *offered =
-        device->api.extension != NULL ? device->api.extension(device->lent.plugin, name, 1) : NULL;
-    (void)ty_struct_take(out_table, size, offered, UINT32_MAX, 0, name, NULL);
+    (void)ty_extension_take(&device->api, device->lent.plugin, name, out_table, size, NULL);
 }
 
 void device_init(served_device *device, server *owner, const ty_lent_device *lent) {

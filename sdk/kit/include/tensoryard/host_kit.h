@@ -44,8 +44,12 @@ ty_status ty_plugin_name_check(const char *name, ty_error *error);
 /* Copies both tables, and checks their sizes, required functions and options' keys. */
 ty_status ty_plugin_tables_take(const ty_plugin_api *given, ty_plugin_api *out_api,
                                 ty_device_api *out_device_api, ty_error *error);
-/* As ty_struct_copy, for an element of a plugin's array; a lone struct has stride UINT32_MAX. It
-   must state its size, which a later host could not guess. A failure zeroes the target. */
+/* Copies an extension's table, at version 1 or later. TY_NOT_FOUND means that there is none. A
+   failure zeroes the table. */
+ty_status ty_extension_take(const ty_plugin_api *api, ty_plugin *plugin, const char *name,
+                            void *out_table, size_t size, ty_error *error);
+/* As ty_struct_copy, for an element of a plugin's array. It must state its size, which a later host
+   could not guess. A failure zeroes the target. */
 ty_status ty_struct_take(void *target, size_t target_size, const void *array, uint32_t stride,
                          uint32_t index, const char *type, ty_error *error);
 
