@@ -125,12 +125,14 @@ ty_status ty_model_replace_weight(ty_model *model, const char *name, const ty_we
     ty_stored *weight = NULL;
     TY_TRY(find_weight(model, name, &weight, error));
     ty_weight_source known;
-    TY_TRY(ty_weight_source_read(source, &known, error));
-    ty_model_lock(model);
-    atomic_store(&model->replacing, true);
-    ty_status status = replace(model, weight, known, error);
-    atomic_store(&model->replacing, false);
-    ty_model_unlock(model);
+    ty_status status = ty_weight_source_read(source, &known, error);
+    if (status == TY_OK) {
+        ty_model_lock(model);
+        atomic_store(&model->replacing, true);
+        status = replace(model, weight, known, error);
+        atomic_store(&model->replacing, false);
+        ty_model_unlock(model);
+    }
     if (status != TY_OK) {
         ty_error_prefix(error, "replacing weight '%s'", name);
     }

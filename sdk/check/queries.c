@@ -28,10 +28,12 @@ static bool check_extension_sizes(const ty_hosted *hosted, finding *found) {
                                         TY_EXTENSION_PINNING,  TY_EXTENSION_TIMESTAMPS,
                                         TY_EXTENSION_COUNTERS, TY_EXTENSION_EXCHANGE,
                                         TY_EXTENSION_INTEROP,  TY_EXTENSION_VENDOR_OPS};
-    for (size_t i = 0; hosted->api.extension != NULL && i < TY_COUNT(names); i++) {
-        const uint32_t *size = hosted->api.extension(hosted->plugin, names[i], 1);
-        if (size != NULL && *size == 0) {
-            return finding_fail(found, REQUIRE_ENTRY, "its %s has no struct_size", names[i]);
+    for (size_t i = 0; i < TY_COUNT(names); i++) {
+        uint32_t size;
+        ty_error error;
+        if (ty_extension_take(&hosted->api, hosted->plugin, names[i], &size, sizeof size, &error) ==
+            TY_INVALID_FILE) {
+            return finding_fail(found, REQUIRE_ENTRY, "%s", error.message);
         }
     }
     return true;
@@ -47,6 +49,9 @@ static bool check_entry(subject *tested, finding *found) {
     }
     if (hosted->api.version == NULL) {
         return finding_fail(found, REQUIRE_ENTRY, "the plugin has no version");
+    }
+    if (hosted->api.option_count > 0 && hosted->api.option_stride < sizeof(ty_option)) {
+        return finding_fail(found, REQUIRE_ENTRY, "option_stride is %u", hosted->api.option_stride);
     }
     if (!check_extension_sizes(hosted, found)) {
         return false;
