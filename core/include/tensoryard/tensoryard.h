@@ -8,8 +8,8 @@
      order is safe. Releasing NULL does nothing.
    - Arguments are borrowed for the call, unless a declaration says otherwise.
    - A struct that starts with `struct_size` must be zeroed, and that field set, by the caller,
-     even one that the library fills in. A field called `reserved` stays zero. A flag or a field
-   that only a later release has is TY_UNSUPPORTED, unless it is zero.
+     even one that the library fills in. A field called `reserved` stays zero.
+   - Setting a flag or a field that only a later release has gives TY_UNSUPPORTED.
    - No function aborts, exits, prints or installs a signal handler.
    - In a child of fork, the parent's contexts, sessions and device tensors give errors, and
      releasing them does nothing. Its models and host tensors work, if no other thread was using

@@ -384,8 +384,8 @@ typedef struct ty_plugin_api {
 
     /* Finds the devices. With no driver or no device it returns TY_NOT_FOUND, and the message says
        why and what to install. TY_INVALID_ARGUMENT, for a bad setting, and TY_OUT_OF_MEMORY fail
-       the host's whole context; any other failure costs only this plugin. One process may create a
-       plugin many times. */
+       the host's whole context, though a survey goes on after the second; any other failure costs
+       only this plugin. One process may create a plugin many times. */
     ty_status (*create)(const ty_host *host, ty_plugin **out_plugin, uint32_t *out_device_count,
                         ty_error *error);
     void (*destroy)(ty_plugin *plugin);
